@@ -1,0 +1,8 @@
+"""Which parts of a conversation made a language model give its answer?"""
+
+from apportion.errors import BackendError, RequestError
+from apportion.games.aggregators import BanzhafAggregator, ShapleyAggregator
+from apportion.games.estimate import estimate
+from apportion.games.estimator import Stop
+
+__all__ = ["BackendError", "BanzhafAggregator", "RequestError", "ShapleyAggregator", "Stop", "estimate"]

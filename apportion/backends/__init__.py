@@ -1,0 +1,1 @@
+"""The models that coalitions are evaluated against."""

@@ -1,0 +1,68 @@
+"""What the engine asks of a language model."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeVar
+
+from apportion.prompts.conversation import Conversation, Message
+
+T = TypeVar("T")
+
+Stream = Iterator[list[tuple[int, T]]]
+"""Chunks of (index of the prompt, result): every prompt once, in any order.
+
+A chunk arrives every few seconds at the latest, and may be empty: a job is saved and can be canceled
+only between chunks.
+"""
+
+
+@dataclass(frozen=True)
+class Scores:
+    """How a prompt rates given answers."""
+
+    logprobs: list[list[float]]
+    """For each answer, the log-probability of each of its tokens."""
+    divergences: list[float] | None = None
+    """For each token of the first answer, the Jensen-Shannon divergence in nats from the reference prompt."""
+
+
+@dataclass(frozen=True)
+class Generation:
+    """A prompt's greedy answer."""
+
+    text: str
+    logprobs: list[float] | None = None
+    """Of each generated token, when asked for. An answer that ends at once holds its end-of-turn token's."""
+    refusal: str | None = None
+    """Why the server gave no ordinary answer, if it did not."""
+
+
+class LanguageModel(Protocol):
+    """A loaded model. It lives across jobs, and raises `BackendError` or `RequestError` when it cannot answer."""
+
+    def describe(self) -> dict[str, Any]:
+        """For the manifest: `revision`, `dtype`, `device`, `libraries` and whatever else sets the numbers."""
+
+    def usage(self) -> dict[str, int]:
+        """Running totals since loading, such as `prompt_tokens` and `completion_tokens`."""
+
+    def answer_text(self, answer: Message) -> str:
+        """A logged assistant message, tool calls included, as this model would have written it."""
+
+    def token_offsets(self, answer: str) -> list[int]:
+        """The code point at which each of the answer's tokens starts."""
+
+    def score(
+        self, prompts: Sequence[Conversation], answers: Sequence[str], reference: Conversation | None = None
+    ) -> Stream[Scores]:
+        """Force each answer, tokenized on its own, after each prompt. `reference` asks for divergences."""
+
+    def generate(
+        self,
+        prompts: Sequence[Conversation],
+        max_new_tokens: int,
+        *,
+        logprobs: bool = False,
+        draft: str | None = None,
+    ) -> Stream[Generation]:
+        """Answer greedily. `draft` is a likely answer, which may save time and never changes the result."""

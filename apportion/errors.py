@@ -1,0 +1,17 @@
+"""The two ways in which an explanation fails for a reason that its caller can act on."""
+
+
+class RequestError(ValueError):
+    """The request cannot run as written. `message` gives the cause and the remedy."""
+
+    def __init__(self, field: str, message: str) -> None:
+        super().__init__(field, message)
+        self.field = field
+        self.message = message
+
+    def __str__(self) -> str:
+        return f"{self.field}: {self.message}"
+
+
+class BackendError(RuntimeError):
+    """The model gave no usable output. The text may quote a model server, so keep it out of logs."""

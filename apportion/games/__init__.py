@@ -1,0 +1,1 @@
+"""Cooperative games: estimands, estimators, the driver and its ledger."""

@@ -1,0 +1,70 @@
+"""Values of any cooperative game, with no model or service involved."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from apportion.errors import RequestError
+from apportion.games.aggregators import make_aggregator
+from apportion.games.driver import Chunk, anchor_keys, collect
+from apportion.games.estimator import Coalitions, Estimate, Stop, Task
+from apportion.games.ledger import Ledger
+from apportion.games.registry import resolve
+
+
+@dataclass(frozen=True, kw_only=True)
+class GameResult(Estimate):
+    estimand: str
+    estimator: str
+    """The one that ran."""
+    evaluations: int
+    base_value: float
+    grand_value: float
+    caveat: str | None
+
+
+def estimate(
+    game: Callable[[Coalitions], ArrayLike],
+    n: int,
+    budget: int,
+    estimator: str = "auto",
+    estimand: str = "shapley",
+    seed: int = 0,
+    *,
+    estimator_options: dict[str, Any] | None = None,
+    estimand_options: dict[str, float] | None = None,
+    interactions: int = 0,
+    top_k: int = 3,
+    stop: Stop | None = None,
+) -> GameResult:
+    """Estimate each of `n` players' values from at most `budget` distinct coalitions.
+
+    `game` maps a boolean (m, n) array to m payoffs, and is never asked for a coalition twice.
+    """
+    if n < 1:
+        raise RequestError("n", "a game needs at least one player")
+
+    def in_one_chunk(coalitions: Coalitions) -> Iterator[Chunk]:
+        payoffs = np.asarray(game(coalitions), dtype=float)
+        if payoffs.shape != (len(coalitions),):
+            raise ValueError(f"the game returned shape {payoffs.shape} for {len(coalitions)} coalitions")
+        yield Chunk(range(len(payoffs)), payoffs.tolist())
+
+    aggregator = make_aggregator(estimand, estimand_options)
+    asked = Task(int(n), int(budget), aggregator, estimator_options or {}, interactions, top_k, stop)
+    chosen, task = resolve(estimator, asked)
+    ledger = Ledger()
+    conclusion = chosen.conclude(task, collect(chosen, task, seed, in_one_chunk, ledger))
+    empty, full = anchor_keys(n)
+    return GameResult(
+        **vars(conclusion),
+        estimand=estimand,
+        estimator=chosen.name,
+        evaluations=len(ledger.payoffs),
+        base_value=ledger.payoffs[empty],
+        grand_value=ledger.payoffs[full],
+        caveat=chosen.caveat,
+    )

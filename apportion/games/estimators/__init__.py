@@ -1,0 +1,1 @@
+"""One file per family of estimators. `apportion.games.registry` lists them."""

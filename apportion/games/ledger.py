@@ -1,0 +1,94 @@
+"""The ledger: a run's cache, checkpoint and evidence, as append-only lines of JSON."""
+
+import json
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from apportion.games.estimator import Coalitions, Draws
+
+Sink = Callable[[list[bytes], int], None]
+"""Stores new lines durably, and is told how many coalitions the ledger then holds. Raise to stop the run."""
+
+
+def pack(coalitions: Coalitions) -> list[bytes]:
+    """One key per coalition: player i is bit i % 8 of byte i // 8."""
+    packed = np.ascontiguousarray(np.packbits(coalitions, axis=1, bitorder="little"))
+    keys: list[bytes] = packed.view(f"V{packed.shape[1]}").ravel().tolist()
+    return keys
+
+
+def unpack(keys: Sequence[bytes], n: int) -> Coalitions:
+    packed = np.frombuffer(b"".join(keys), dtype=np.uint8).reshape(len(keys), (n + 7) // 8)
+    return np.unpackbits(packed, axis=1, count=n, bitorder="little").view(np.bool_)
+
+
+class Ledger:
+    """Each round's draws, each evaluated coalition's output and payoff, and named facts. First write wins.
+
+    Lines reach the sink after every chunk of evaluations and every fact, so that nothing paid for is lost.
+    """
+
+    def __init__(self, lines: Iterable[bytes] = (), sink: Sink | None = None) -> None:
+        self.rounds: list[Draws] = []
+        self.payoffs: dict[bytes, float] = {}
+        self.outputs: dict[bytes, Any] = {}
+        self.facts: dict[str, Any] = {}
+        self._sink = sink
+        self._pending: list[bytes] = []
+        for line in lines:
+            self._read(json.loads(line))
+
+    def add_round(self, draws: Draws) -> None:
+        self.rounds.append(draws)
+        if self._sink:
+            self._write(
+                type="round",
+                players=draws.coalitions.shape[1],
+                coalitions=[key.hex() for key in pack(draws.coalitions)],
+                notes={name: note.tolist() for name, note in draws.notes.items()},
+            )
+
+    def add_evaluations(
+        self, keys: Sequence[bytes], payoffs: Sequence[float], outputs: Sequence[Any] | None = None
+    ) -> None:
+        self._keep(keys, payoffs, outputs)
+        if self._sink:
+            hexed = [key.hex() for key in keys]
+            self._write(type="evaluations", coalitions=hexed, payoffs=payoffs, outputs=outputs)
+            self.flush()
+
+    def fact(self, name: str, compute: Callable[[], Any]) -> Any:
+        """Something a run finds out once, such as the generated answer. It must be JSON."""
+        if name not in self.facts:
+            self.facts[name] = compute()
+            if self._sink:
+                self._write(type="fact", name=name, value=self.facts[name])
+                self.flush()
+        return self.facts[name]
+
+    def flush(self) -> None:
+        if self._sink and self._pending:
+            lines, self._pending = self._pending, []
+            self._sink(lines, len(self.payoffs))
+
+    def _keep(self, keys: Sequence[bytes], payoffs: Sequence[float], outputs: Sequence[Any] | None) -> None:
+        for key, payoff in zip(keys, payoffs, strict=True):
+            self.payoffs.setdefault(key, payoff)
+        for key, output in zip(keys, outputs or (), strict=False):
+            self.outputs.setdefault(key, output)
+
+    def _write(self, **record: Any) -> None:
+        self._pending.append(json.dumps(record, separators=(",", ":"), allow_nan=False).encode() + b"\n")
+
+    def _read(self, record: dict[str, Any]) -> None:
+        if record["type"] == "fact":
+            self.facts.setdefault(record["name"], record["value"])
+            return
+        keys = [bytes.fromhex(key) for key in record["coalitions"]]
+        if record["type"] == "round":
+            notes = {name: np.asarray(note) for name, note in record["notes"].items()}
+            self.rounds.append(Draws(unpack(keys, record["players"]), notes))
+        else:
+            self._keep(keys, record["payoffs"], record["outputs"])

@@ -1,0 +1,90 @@
+"""Every estimator by name, and the choice of the one that runs."""
+
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+from apportion.errors import RequestError
+from apportion.games.estimator import Estimator, Option, Task
+from apportion.games.estimators.exact import EXACT
+from apportion.plugins import plugins
+
+AUTO = "auto"
+
+
+@cache
+def estimators() -> dict[str, Estimator]:
+    built_in = [EXACT]
+    return {**plugins("estimators"), **{estimator.name: estimator for estimator in built_in}}
+
+
+def resolve(name: str, task: Task) -> tuple[Estimator, Task]:
+    """The estimator that will run and its task with defaults filled in, or a `RequestError`."""
+    estimator = _automatic(task) if name == AUTO else _named(name)
+    task = replace(task, budget=min(task.budget, 2**task.n), options=_options(estimator, task))
+    _check_serves(estimator, task)
+    if estimator.consistent and task.budget == 2**task.n:
+        estimator, task = EXACT, replace(task, options={})
+    if estimator.maximum_players is not None and task.n > estimator.maximum_players:
+        raise RequestError(
+            "estimator",
+            f"{estimator.name} takes at most {estimator.maximum_players} players, not {task.n}; "
+            "use 'auto' with a budget below 2^n, or fewer players",
+        )
+    minimum = min(estimator.minimum_budget(task), 2**task.n)
+    if task.budget < minimum:
+        raise RequestError(
+            "budget",
+            f"{name} needs a minimum of {minimum} evaluations for {task.n} players and the budget is "
+            f"{task.budget}; raise the budget, or use fewer players",
+        )
+    return estimator, task
+
+
+def _automatic(task: Task) -> Estimator:
+    return EXACT
+
+
+def _named(name: str) -> Estimator:
+    if name not in estimators():
+        known = ", ".join([AUTO, *estimators()])
+        raise RequestError("estimator", f"unknown estimator {name!r}; choose one of {known}")
+    return estimators()[name]
+
+
+def _check_serves(estimator: Estimator, task: Task) -> None:
+    if task.aggregator.estimand not in estimator.estimands:
+        raise RequestError(
+            "estimator",
+            f"{estimator.name} estimates {', '.join(estimator.estimands)}, not {task.aggregator.estimand}; "
+            "use 'auto', which serves every estimand",
+        )
+    if task.interactions and not estimator.interactions:
+        raise RequestError("interactions", f"{estimator.name} reports no interactions; use 'auto'")
+    if task.stop and not estimator.stops_early:
+        raise RequestError("stop", f"{estimator.name} cannot stop early; use 'auto', or remove 'stop'")
+
+
+def _options(estimator: Estimator, task: Task) -> dict[str, Any]:
+    for name, value in task.options.items():
+        if name not in estimator.options:
+            takes = ", ".join(estimator.options) or "no options"
+            raise RequestError(
+                f"estimator_options.{name}", f"{estimator.name} takes {takes}; remove this key"
+            )
+        if remedy := _remedy(estimator.options[name], value):
+            raise RequestError(f"estimator_options.{name}", remedy)
+    return {name: task.options.get(name, option.default) for name, option in estimator.options.items()}
+
+
+def _remedy(option: Option, value: Any) -> str | None:
+    if value is None and option.default is None:
+        return None
+    if option.choices:
+        return None if value in option.choices else f"choose one of {', '.join(option.choices)}"
+    if option.bounds is None:
+        return None if type(value) is option.kind else f"use a value of type {option.kind.__name__}"
+    low, high = option.bounds
+    if type(value) in (int, option.kind) and low <= value <= high:
+        return None
+    return f"use {'a whole number' if option.kind is int else 'a number'} from {low:g} to {high:g}"

@@ -1,0 +1,1 @@
+"""From a snapshot to players, and from a coalition back to a prompt."""

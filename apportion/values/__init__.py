@@ -1,0 +1,1 @@
+"""Value functions: from a model's output to a payoff."""

@@ -1,0 +1,1 @@
+"""What the API and the workers share: the SQL archive, the queue and the settings."""

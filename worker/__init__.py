@@ -1,0 +1,1 @@
+"""The queue worker: claims a job, runs the engine, records the outcome."""
