@@ -11,6 +11,7 @@ from scipy.special import betaln, gammaln, roots_jacobi
 from apportion.errors import RequestError
 
 Floats = NDArray[np.float64]
+Integers = NDArray[np.int64]
 
 
 def log_binomial(n: ArrayLike, k: ArrayLike) -> Floats:
@@ -24,12 +25,28 @@ class Aggregator(ABC):
     estimand: ClassVar[str]
 
     @abstractmethod
-    def log_weights(self, n: int) -> Floats:
-        """Log of the weight of one marginal contribution to a coalition of size 0 to n - 1."""
+    def log_moment(self, present: Floats, absent: Floats) -> Floats:
+        """Log of the mean of q^present (1 - q)^absent over the joining probability q. It may be infinite."""
 
     @abstractmethod
     def quadrature(self, nodes: int) -> tuple[Floats, Floats]:
         """Joining probabilities and their weights, exact for polynomials of degree below 2 * nodes."""
+
+    def log_weights(self, n: int) -> Floats:
+        """Log of the weight of one marginal contribution to a coalition of size 0 to n - 1."""
+        sizes = np.arange(n, dtype=float)
+        return self.log_moment(sizes, n - 1 - sizes)
+
+    def log_kernel(self, n: int) -> Floats:
+        """Log weights by size, 0 to n, under which the best linear fit has the values as its slopes."""
+        sizes = np.arange(n + 1, dtype=float)
+        return self.log_moment(sizes - 1, n - 1 - sizes)
+
+    @property
+    def symmetric(self) -> bool:
+        """Whether a coalition and its complement weigh the same."""
+        alone, joined = self.log_weights(2)
+        return bool(abs(alone - joined) < 1e-12)
 
     def coalition_weight(self, k: int, n: int) -> float:
         """The weight of v(S + i) - v(S) for one coalition S of k players, in a game of n."""
@@ -50,9 +67,8 @@ class BetaShapleyAggregator(Aggregator):
     alpha: float = 4.0
     beta: float = 1.0
 
-    def log_weights(self, n: int) -> Floats:
-        sizes = np.arange(n, dtype=float)
-        return betaln(sizes + self.beta, n - 1 - sizes + self.alpha) - betaln(self.alpha, self.beta)
+    def log_moment(self, present: Floats, absent: Floats) -> Floats:
+        return betaln(present + self.beta, absent + self.alpha) - betaln(self.alpha, self.beta)
 
     def quadrature(self, nodes: int) -> tuple[Floats, Floats]:
         points, weights = roots_jacobi(nodes, self.alpha - 1, self.beta - 1)
@@ -66,9 +82,8 @@ class WeightedBanzhafAggregator(Aggregator):
     estimand: ClassVar[str] = "weighted_banzhaf"
     probability: float = 0.75
 
-    def log_weights(self, n: int) -> Floats:
-        sizes = np.arange(n, dtype=float)
-        return np.asarray(sizes * np.log(self.probability) + (n - 1 - sizes) * np.log1p(-self.probability))
+    def log_moment(self, present: Floats, absent: Floats) -> Floats:
+        return np.asarray(present * np.log(self.probability) + absent * np.log1p(-self.probability))
 
     def quadrature(self, nodes: int) -> tuple[Floats, Floats]:
         return np.array([self.probability]), np.ones(1)
@@ -99,6 +114,8 @@ ESTIMANDS: dict[str, tuple[type[Aggregator], dict[str, tuple[float, float]]]] = 
     "beta_shapley": (BetaShapleyAggregator, {"alpha": (1.0, 64.0), "beta": (1.0, 64.0)}),
     "weighted_banzhaf": (WeightedBanzhafAggregator, {"probability": (0.01, 0.99)}),
 }
+SHAPLEY_FAMILY = ("shapley", "beta_shapley")
+BANZHAF_FAMILY = ("banzhaf", "weighted_banzhaf")
 
 
 def make_aggregator(estimand: str, options: dict[str, float] | None = None) -> Aggregator:

@@ -113,6 +113,15 @@ class Option:
     bounds: tuple[float, float] | None = None
     choices: tuple[str, ...] = ()
 
+    def describe(self) -> dict[str, Any]:
+        return {
+            "type": {bool: "boolean", int: "integer", float: "number", str: "string"}[self.kind],
+            "default": self.default,
+            "description": self.description,
+            "bounds": list(self.bounds) if self.bounds else None,
+            "choices": list(self.choices) or None,
+        }
+
 
 @dataclass(frozen=True)
 class Estimator:
@@ -149,3 +158,14 @@ class Estimator:
     caveat: str | None = None
     """Repeated in every result: what the values are, when they are not the estimand."""
     version: int = 1
+
+    def describe(self) -> dict[str, Any]:
+        """The properties, ready for JSON."""
+        return {name: value for name, value in vars(self).items() if name not in _NOT_DESCRIBED} | {
+            "minimum_budget": self.minimum_budget_formula,
+            "estimands": list(self.estimands),
+            "options": {name: option.describe() for name, option in self.options.items()},
+        }
+
+
+_NOT_DESCRIBED = ("sample", "conclude", "minimum_budget_formula")

@@ -5,8 +5,10 @@ from functools import cache
 from typing import Any
 
 from apportion.errors import RequestError
+from apportion.games.aggregators import ESTIMANDS, ShapleyAggregator
 from apportion.games.estimator import Estimator, Option, Task
 from apportion.games.estimators.exact import EXACT
+from apportion.games.estimators.regression import KERNEL, KERNEL_BANZHAF, LEVERAGE, ROW_NORMS
 from apportion.plugins import plugins
 
 AUTO = "auto"
@@ -14,8 +16,23 @@ AUTO = "auto"
 
 @cache
 def estimators() -> dict[str, Estimator]:
-    built_in = [EXACT]
+    built_in = [EXACT, KERNEL, LEVERAGE, ROW_NORMS, KERNEL_BANZHAF]
     return {**plugins("estimators"), **{estimator.name: estimator for estimator in built_in}}
+
+
+def describe_estimators() -> list[dict[str, Any]]:
+    """The properties of `auto` and of every estimator, ready for JSON."""
+    usual = _automatic(Task(n=32, budget=512, aggregator=ShapleyAggregator()))
+    automatic = replace(
+        usual,
+        name=AUTO,
+        family=AUTO,
+        summary=f"`exact` when the budget covers every coalition, and otherwise usually `{usual.name}`.",
+        estimands=tuple(ESTIMANDS),
+        options={},
+        maximum_players=None,
+    )
+    return [estimator.describe() for estimator in (automatic, *estimators().values())]
 
 
 def resolve(name: str, task: Task) -> tuple[Estimator, Task]:
@@ -42,7 +59,9 @@ def resolve(name: str, task: Task) -> tuple[Estimator, Task]:
 
 
 def _automatic(task: Task) -> Estimator:
-    return EXACT
+    if task.budget >= 2**task.n:
+        return EXACT
+    return LEVERAGE if task.aggregator.estimand in LEVERAGE.estimands else KERNEL_BANZHAF
 
 
 def _named(name: str) -> Estimator:
