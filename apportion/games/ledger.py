@@ -1,7 +1,8 @@
 """The ledger: a run's cache, checkpoint and evidence, as append-only lines of JSON."""
 
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,10 @@ import numpy as np
 from apportion.games.estimator import Coalitions, Draws
 
 Sink = Callable[[list[bytes], int], None]
-"""Stores new lines durably, and is told how many coalitions the ledger then holds. Raise to stop the run."""
+"""Stores new lines durably, and is told how many coalitions the ledger then holds.
+
+It is also called with no lines while a slow chunk is under way. Raise from it to stop the run.
+"""
 
 
 def pack(coalitions: Coalitions) -> list[bytes]:
@@ -35,6 +39,7 @@ class Ledger:
         self.payoffs: dict[bytes, float] = {}
         self.outputs: dict[bytes, Any] = {}
         self.facts: dict[str, Any] = {}
+        self.usage: Counter[str] = Counter()
         self._sink = sink
         self._pending: list[bytes] = []
         for line in lines:
@@ -69,9 +74,20 @@ class Ledger:
         return self.facts[name]
 
     def flush(self) -> None:
-        if self._sink and self._pending:
+        if self._pending:
+            self.checkpoint()
+
+    def checkpoint(self) -> None:
+        """Give the sink what is new, if only the chance to stop the run."""
+        if self._sink:
             lines, self._pending = self._pending, []
             self._sink(lines, len(self.payoffs))
+
+    def add_usage(self, counts: Mapping[str, int]) -> None:
+        """Count tokens and calls here, so that the totals survive a change of worker."""
+        self.usage.update(counts)
+        if self._sink and counts:
+            self._write(type="usage", counts=counts)
 
     def _keep(self, keys: Sequence[bytes], payoffs: Sequence[float], outputs: Sequence[Any] | None) -> None:
         for key, payoff in zip(keys, payoffs, strict=True):
@@ -85,6 +101,9 @@ class Ledger:
     def _read(self, record: dict[str, Any]) -> None:
         if record["type"] == "fact":
             self.facts.setdefault(record["name"], record["value"])
+            return
+        if record["type"] == "usage":
+            self.usage.update(record["counts"])
             return
         keys = [bytes.fromhex(key) for key in record["coalitions"]]
         if record["type"] == "round":
