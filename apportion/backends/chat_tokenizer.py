@@ -1,0 +1,138 @@
+"""Conversations and answers as a model's token ids, without PyTorch or transformers."""
+
+import json
+import re
+import secrets
+from collections.abc import Sequence
+from itertools import chain, takewhile
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import snapshot_download
+from tokenizers import Tokenizer
+
+from apportion.backends.chat_template import ChatTemplate
+from apportion.errors import BackendError
+from apportion.prompts.conversation import Conversation, Message
+from apportion.prompts.plain import plain_answer, transcript
+
+FILES = ["tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja"]
+# Added tokens such as <tool_call> steer a model without being flagged special. Runs of spaces do not.
+MARKUP = re.compile(r"<.+>|\[.+\]")
+
+
+class ChatTokenizer:
+    """The tokenizer and chat template of a Hugging Face id at a revision, or of a folder.
+
+    Only the template can write a control token such as `<|im_end|>`. The same characters in a conversation or
+    an answer are ordinary text, because this tokenizer knows its control tokens by secret aliases alone.
+    """
+
+    def __init__(self, model_id: str, revision: str = "main") -> None:
+        self.folder = Path(model_id)
+        self.commit: str | None = None
+        """The hub's commit hash. A folder has none."""
+        if not self.folder.is_dir():
+            self.folder = Path(snapshot_download(model_id, revision=revision, allow_patterns=FILES))
+            self.commit = self.folder.name
+        if not (definition := self._read("tokenizer.json")):
+            raise BackendError(f"{model_id} has no tokenizer.json. Save one with `save_pretrained`.")
+        config = json.loads(self._read("special_tokens_map.json") or "{}")
+        config |= json.loads(self._read("tokenizer_config.json") or "{}")
+        names = _token_names(config)
+        source = self._read("chat_template.jinja") or config.get("chat_template")
+        if isinstance(source, list):
+            source = {entry["name"]: entry["template"] for entry in source}["default"]
+        self._template = ChatTemplate(source, names) if source else None
+        self._secret = f"Q{secrets.randbits(96)}Z"
+        self._load_aliased(json.loads(definition))
+        end = self._controls.get(names.get("eos_token", ""))
+        self.end_id: int | None = end["id"] if end else None
+
+    def render(self, conversation: Conversation) -> str:
+        """The prompt as text, up to where the answer starts. Text cannot mark control tokens: prefer ids."""
+        return self._template.prompt(conversation) if self._template else transcript(conversation)
+
+    def prompt_ids(self, conversations: Sequence[Conversation]) -> list[list[int]]:
+        """Each prompt up to where the answer starts. A turn that several prompts share is tokenized once."""
+        prompts = [self._pieces(conversation) for conversation in conversations]
+        distinct = list(dict.fromkeys(chain.from_iterable(prompts)))
+        encodings = self._tokenizer.encode_batch_fast(distinct, add_special_tokens=False)
+        ids = {piece: self._real(encoding.ids) for piece, encoding in zip(distinct, encodings, strict=True)}
+        opening = [] if self._template else self._opening
+        return [list(chain(opening, *(ids[piece] for piece in pieces))) for pieces in prompts]
+
+    def answer_ids(self, answer: str) -> list[int]:
+        """The answer tokenized on its own, with no end-of-turn token."""
+        return self._real(self._tokenizer.encode(answer, add_special_tokens=False).ids)
+
+    def answer_offsets(self, answer: str) -> list[int]:
+        """The code point at which each of `answer_ids` starts."""
+        return [start for start, _ in self._tokenizer.encode(answer, add_special_tokens=False).offsets]
+
+    def answer_text(self, answer: Message) -> str:
+        """A logged assistant message, tool calls included, as this model would have written it."""
+        return self._template.answer(answer) if self._template else plain_answer(answer)
+
+    def decode(self, ids: Sequence[int]) -> str:
+        """Generated tokens as text, without the special ones."""
+        text: str = self._tokenizer.decode([self._alias_ids.get(token, token) for token in ids])
+        return self._aliases.sub(lambda match: self._contents[int(match[1])], text)
+
+    def _read(self, name: str) -> str:
+        return path.read_text("utf-8") if (path := self.folder / name).exists() else ""
+
+    def _real(self, ids: list[int]) -> list[int]:
+        return list(map(self._real_ids.get, ids, ids))
+
+    def _load_aliased(self, definition: dict[str, Any]) -> None:
+        added = definition["added_tokens"]
+        self._controls = {t["content"]: t for t in added if t["special"] or MARKUP.fullmatch(t["content"])}
+        self._contents = {token["id"]: content for content, token in self._controls.items()}
+        for token in self._controls.values():
+            token["content"] = f"<{self._secret}{token['id']}>"
+            # A unigram model would otherwise find the token in its own vocabulary.
+            if definition["model"].get("type") == "Unigram" and token["id"] < len(
+                definition["model"]["vocab"]
+            ):
+                definition["model"]["vocab"][token["id"]][0] = token["content"]
+        self._tokenizer = Tokenizer.from_str(json.dumps(definition | {"truncation": None, "padding": None}))
+        # An added token that the model's vocabulary lacks is numbered on loading, so aliases shift its id.
+        self._alias_ids = {token["id"]: self._tokenizer.token_to_id(token["content"]) for token in added}
+        self._real_ids = {alias: real for real, alias in self._alias_ids.items() if alias != real}
+        marked = self._tokenizer.encode("a")
+        self._opening = marked.ids[: len(list(takewhile(bool, marked.special_tokens_mask)))]
+        self._tokenizer.post_processor = None  # It trims spaces from offsets.
+
+        longest_first = sorted(self._controls, key=len, reverse=True)
+        self._control = re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})")
+        self._initial = re.compile("|".join({re.escape(content[0]) for content in longest_first}) or "(?!)")
+        self._escaped = re.compile(rf"{self._secret}(\d{{7}})")
+        self._aliases = re.compile(rf"<{self._secret}(\d+)>")
+
+    def _pieces(self, conversation: Conversation) -> list[str]:
+        """The prompt, cut before each control token that the template wrote. No token spans such a cut."""
+        if not self._template:
+            return [transcript(conversation)]
+        parts = self._control.split(self._template.prompt(conversation, self._escape))
+        pieces = [self._unescape(parts[0])]
+        for content, text in zip(parts[1::2], parts[2::2], strict=True):
+            token = self._controls[content]
+            if token["lstrip"]:
+                pieces[-1] = pieces[-1].rstrip()
+            pieces.append(token["content"] + self._unescape(text))
+        return pieces
+
+    def _escape(self, text: str) -> str:
+        """Hide every character that could start a control token, even with the next field's help."""
+        return self._initial.sub(lambda match: f"{self._secret}{ord(match[0]):07}", text)
+
+    def _unescape(self, text: str) -> str:
+        return self._escaped.sub(lambda match: chr(int(match[1])), text)
+
+
+def _token_names(config: dict[str, Any]) -> dict[str, str]:
+    """`eos_token` and its like, which older files hold as objects."""
+    tokens = {key: value for key, value in config.items() if key.endswith("_token")}
+    texts = {key: value["content"] if isinstance(value, dict) else value for key, value in tokens.items()}
+    return {key: text for key, text in texts.items() if isinstance(text, str)}

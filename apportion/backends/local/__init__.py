@@ -1,0 +1,1 @@
+"""The `transformers` backend: a causal language model run inside the worker."""

@@ -1,0 +1,50 @@
+"""Load a declared model's weights, quietly and without running any code that came with them."""
+
+import hashlib
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+
+from apportion.backends.declarations import TransformersModel
+from apportion.errors import BackendError
+
+MODEL_FILES = {".bin", ".jinja", ".json", ".safetensors"}
+
+
+def load_model(declaration: TransformersModel, commit: str | None) -> Any:
+    library: Any = transformers
+    library.logging.set_verbosity_error()
+    library.logging.disable_progress_bar()
+    model, report = library.AutoModelForCausalLM.from_pretrained(
+        declaration.model_id,
+        revision=commit,
+        dtype=getattr(torch, declaration.dtype),
+        trust_remote_code=False,
+        output_loading_info=True,
+    )
+    if missing := sorted(report["missing_keys"]):
+        # transformers fills them with random numbers.
+        raise BackendError(
+            f"{declaration.model_id} lacks {len(missing)} of its weights, such as {missing[0]}."
+        )
+    # Greedy means the likeliest token: the publisher's sampling settings and penalties do not apply.
+    model.generation_config = library.GenerationConfig(eos_token_id=model.generation_config.eos_token_id)
+    automatic = "cuda" if torch.cuda.is_available() else "cpu"
+    return model.requires_grad_(False).to(automatic if declaration.device == "auto" else declaration.device)
+
+
+def context_length(model: Any) -> int | None:
+    """Recurrent models and some with ALiBi state no limit."""
+    config = model.config.get_text_config()
+    limits = (getattr(config, name, None) for name in ("max_position_embeddings", "max_seq_len"))
+    return next((limit for limit in limits if limit and limit > 0), None)
+
+
+def folder_digest(folder: Path) -> str:
+    digest = hashlib.sha256()
+    for path in sorted(path for path in folder.iterdir() if path.suffix in MODEL_FILES and path.is_file()):
+        with path.open("rb") as file:
+            digest.update(path.name.encode() + b"\0" + hashlib.file_digest(file, "sha256").digest())
+    return f"sha256:{digest.hexdigest()}"

@@ -1,0 +1,39 @@
+"""What the prefix tree and the plain path both offer, in token ids."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+from torch import Tensor
+
+from apportion.backends.base import Stream
+
+
+class Query(NamedTuple):
+    tokens: list[int]
+    wanted: int
+    """How many of the last tokens should predict their successor."""
+
+
+class Completion(NamedTuple):
+    tokens: list[int]
+    """With the stop token, if one ended it."""
+    logprobs: list[float]
+    """Empty unless asked for."""
+
+
+class Decoding(NamedTuple):
+    max_new_tokens: int
+    stops: frozenset[int]
+    logprobs: bool
+    draft: list[int]
+
+
+class Runner(Protocol):
+    def states(self, queries: Sequence[Query]) -> Stream[Tensor]:
+        """For each query, one row for each wanted token, which `logits` turns into a prediction."""
+
+    def logits(self, states: Tensor) -> Tensor:
+        """In float32, one column for each token of the vocabulary."""
+
+    def complete(self, prompts: Sequence[list[int]], decoding: Decoding) -> Stream[Completion]:
+        """Append the likeliest token until one of them stops the answer."""

@@ -1,0 +1,127 @@
+"""A prefix tree of token sequences, in which each shared token is computed once."""
+
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from itertools import compress, count
+from operator import ne
+from typing import NamedTuple, Never
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from apportion.backends.local.attention import Branch, Path, TreeAttention
+from apportion.backends.local.network import Network
+from apportion.backends.local.runner import Query
+
+
+class Sizes(NamedTuple):
+    pass_tokens: int
+    """New tokens in one forward pass."""
+    trunk_step: int
+    """The prefix that a whole call shares is computed, and kept for the next call, in pieces of this length."""
+    pool_bytes: int
+    """For keys and values. It is exceeded only to hold a single sequence."""
+    rows: int
+    """Answers decoded together."""
+    idle_tokens: int
+    """A pass with fewer tokens than this is no quicker, so a draft can fill it for nothing."""
+
+
+class Leaf(NamedTuple):
+    number: int
+    path: Path
+    states: Tensor
+
+
+def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
+    return next(compress(count(), map(ne, first, second)), min(len(first), len(second)))
+
+
+class Tree:
+    """Owns the pool of keys and values. It serves one call at a time."""
+
+    def __init__(self, network: Network, sizes: Sizes) -> None:
+        self.network = network
+        self.sizes = sizes
+        self._pool = self._new_pool(0)
+        self._trunk: list[int] = []
+        # The sequence that was added last. In sorted order, no other shares more with the next one.
+        self.last_tokens: list[int] = []
+        self._path: Path = np.arange(0)
+        self._free: Path = np.arange(0)
+
+    @property
+    def free_slots(self) -> int:
+        return len(self._free)
+
+    def start(self, queries: Sequence[Query], growth: int = 0) -> Iterator[list[Never]]:
+        """Make room for the longest query and `growth` more tokens, and compute the trunk that all share.
+
+        The trunk always takes the same passes and slots, so results do not depend on what an earlier call left.
+        """
+        slot_bytes = self._new_pool(1).nbytes
+        longest = max(len(query.tokens) for query in queries) + growth
+        capacity = max(self.sizes.pool_bytes // slot_bytes, 2 * longest + self.sizes.pass_tokens)
+        if capacity != self._pool.shape[1]:
+            self._pool, self._trunk = self._new_pool(capacity), []
+        lowest, step = min(queries).tokens, self.sizes.trunk_step
+        length = min(shared_length(lowest, max(queries).tokens), *(len(q.tokens) - q.wanted for q in queries))
+        self._trunk = self._trunk[: shared_length(self._trunk, lowest[:length]) // step * step]
+        for end in range(len(self._trunk) + step, length + 1, step):
+            yield from self.run([Branch(np.arange(end), lowest[end - step : end], 0)])
+            self._trunk = lowest[:end]
+        self.last_tokens, self._path = self._trunk, np.arange(len(self._trunk))
+        self.keep([])
+
+    def grow(self, queries: Iterable[tuple[int, Query]]) -> Iterator[list[Leaf]]:
+        """Add numbered queries in sorted order. Call `keep` after each chunk of leaves, to free their slots."""
+        branches: list[Branch] = []
+        ends: list[tuple[int, Path, int]] = []
+        room = self.sizes.pass_tokens
+        unclaimed: list[Tensor] = []
+
+        def flush() -> Iterator[list[Leaf]]:
+            unclaimed.append((yield from self.run(branches)))
+            states = torch.cat(unclaimed)
+            counts = [wanted for _, _, wanted in ends]
+            *parts, rest = states.split([*counts, len(states) - sum(counts)])
+            leaves = [Leaf(number, path, part) for (number, path, _), part in zip(ends, parts, strict=True)]
+            unclaimed[:], branches[:], ends[:] = [rest], [], []
+            yield leaves
+
+        for number, (tokens, wanted) in queries:
+            # States are not kept, so a wanted token is computed even if the tree holds it.
+            done = min(shared_length(self.last_tokens, tokens), len(tokens) - wanted)
+            self.last_tokens, self._path = tokens, self._path[:done]
+            while done < len(tokens):
+                new = tokens[done : done + room]
+                done, room = done + len(new), room - len(new)
+                self._path = self.extend(self._path, len(new))
+                branches.append(Branch(self._path, new, max(0, wanted - (len(tokens) - done))))
+                if done == len(tokens):
+                    ends.append((number, self._path, wanted))
+                if not room:
+                    yield from flush()
+                    room = self.sizes.pass_tokens
+        if branches:
+            yield from flush()
+
+    def extend(self, path: Path, tokens: int) -> Path:
+        taken, self._free = self._free[:tokens], self._free[tokens:]
+        return np.concatenate([path, taken])
+
+    def keep(self, paths: Iterable[Path]) -> None:
+        """Free every slot that is neither on these paths nor on the last sequence's."""
+        free = np.ones(self._pool.shape[1], bool)
+        free[np.concatenate([self._path, *paths])] = False
+        self._free = np.flatnonzero(free)
+
+    def run(self, branches: Sequence[Branch]) -> Generator[list[Never], None, Tensor]:
+        return self.network.forward(TreeAttention(branches, self._pool, self.network.heads))
+
+    def _new_pool(self, slots: int) -> Tensor:
+        # Low slots are used first, so the pages of a pool that is never filled take no memory.
+        network = self.network
+        return network.head.weight.new_empty(
+            len(network.layers), slots, 2, network.key_heads, network.head_size
+        )

@@ -1,0 +1,128 @@
+"""The fast path: scoring and greedy decoding on a prefix tree."""
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import islice
+
+import torch
+from torch import Tensor
+
+from apportion.backends.base import Stream
+from apportion.backends.local.attention import Branch, Path
+from apportion.backends.local.network import Network
+from apportion.backends.local.readout import likeliest
+from apportion.backends.local.runner import Completion, Decoding, Query
+from apportion.backends.local.tree import Sizes, Tree, shared_length
+
+CPU_SIZES = Sizes(pass_tokens=1024, trunk_step=128, pool_bytes=600 << 20, rows=256, idle_tokens=8)
+GPU_SIZES = Sizes(pass_tokens=8192, trunk_step=1024, pool_bytes=4 << 30, rows=1024, idle_tokens=512)
+
+
+@dataclass
+class Row:
+    """An answer being written. Its last token is not in the tree yet."""
+
+    number: int
+    path: Path
+    tokens: list[int] = field(default_factory=list)
+    logprobs: list[float] = field(default_factory=list)
+
+    def ended(self, decoding: Decoding) -> bool:
+        return len(self.tokens) >= decoding.max_new_tokens or self.tokens[-1] in decoding.stops
+
+    def guess(self, decoding: Decoding, limit: int) -> list[int]:
+        """The draft's next tokens, as long as this answer has followed it."""
+        written = len(self.tokens)
+        if self.tokens != decoding.draft[:written]:
+            return []
+        return decoding.draft[written : min(written + limit, decoding.max_new_tokens - 1)]
+
+
+class TreeRunner:
+    def __init__(self, network: Network, sizes: Sizes) -> None:
+        self._network = network
+        self._sizes = sizes
+        self._idle: list[Tree] = []
+
+    def logits(self, states: Tensor) -> Tensor:
+        return self._network.head(states).float()
+
+    def states(self, queries: Sequence[Query]) -> Stream[Tensor]:
+        with self._tree() as tree:
+            yield from tree.start(queries)
+            for leaves in tree.grow(sorted(enumerate(queries), key=lambda item: item[1])):
+                if leaves:
+                    tree.keep([])
+                yield [(leaf.number, leaf.states) for leaf in leaves]
+
+    def complete(self, prompts: Sequence[list[int]], decoding: Decoding) -> Stream[Completion]:
+        queries = [Query(prompt, 1) for prompt in prompts]
+        waiting = deque(sorted(enumerate(queries), key=lambda item: item[1]))
+        rows: list[Row] = []
+        with self._tree() as tree:
+            yield from tree.start(queries, decoding.max_new_tokens)
+            while waiting or rows:
+                if admitted := self._admit(tree, waiting, rows, decoding):
+                    for leaves in tree.grow(admitted):
+                        if leaves:
+                            new = [Row(leaf.number, leaf.path) for leaf in leaves]
+                            self._accept(
+                                new, [[]] * len(new), torch.cat([leaf.states for leaf in leaves]), decoding
+                            )
+                            rows += new
+                        yield []
+                else:
+                    yield from self._step(tree, rows, decoding)
+                yield [
+                    (row.number, Completion(row.tokens, row.logprobs)) for row in rows if row.ended(decoding)
+                ]
+                rows = [row for row in rows if not row.ended(decoding)]
+                tree.keep(row.path for row in rows)
+
+    def _admit(
+        self, tree: Tree, waiting: deque[tuple[int, Query]], rows: list[Row], decoding: Decoding
+    ) -> list[tuple[int, Query]]:
+        """Once half of the batch is empty, the next prompts whose whole answers are sure to fit in the pool."""
+        if len(rows) > self._sizes.rows // 2:
+            return []
+        free = tree.free_slots - sum(decoding.max_new_tokens - len(row.tokens) for row in rows)
+        previous, count = tree.last_tokens, 0
+        for _, (tokens, _) in islice(waiting, self._sizes.rows - len(rows)):
+            free -= len(tokens) - shared_length(previous, tokens) + decoding.max_new_tokens
+            if free < 0:
+                break
+            previous, count = tokens, count + 1
+        return [waiting.popleft() for _ in range(count)]
+
+    def _step(self, tree: Tree, rows: list[Row], decoding: Decoding) -> Stream[Completion]:
+        guesses = [row.guess(decoding, max(0, self._sizes.idle_tokens // len(rows) - 1)) for row in rows]
+        branches = []
+        for row, guess in zip(rows, guesses, strict=True):
+            tokens = [row.tokens[-1], *guess]
+            row.path = tree.extend(row.path, len(tokens))
+            branches.append(Branch(row.path, tokens, len(tokens)))
+        self._accept(rows, guesses, (yield from tree.run(branches)), decoding)
+
+    def _accept(self, rows: list[Row], guesses: list[list[int]], states: Tensor, decoding: Decoding) -> None:
+        """Give each row its next token, and one more for each token of its guess that proves right."""
+        tokens, logprobs = likeliest(self, states, decoding.logprobs)
+        start = 0
+        for row, guess in zip(rows, guesses, strict=True):
+            right = 0
+            while right < len(guess) and guess[right] == tokens[start + right] not in decoding.stops:
+                right += 1
+            row.tokens += tokens[start : start + right + 1]
+            row.logprobs += logprobs[start : start + right + 1]
+            row.path = row.path[: len(row.path) - len(guess) + right]
+            start += len(guess) + 1
+
+    @contextmanager
+    def _tree(self) -> Iterator[Tree]:
+        """Calls that overlap get a tree each. One tree is kept, with its trunk, for the next call."""
+        tree = self._idle.pop() if self._idle else Tree(self._network, self._sizes)
+        try:
+            yield tree
+        finally:
+            self._idle = [tree]
