@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.special import betaln, gammaln, roots_jacobi
+from scipy.special import betaincinv, betaln, gammaln, roots_jacobi
 
 from apportion.errors import RequestError
 
@@ -31,6 +31,10 @@ class Aggregator(ABC):
     @abstractmethod
     def quadrature(self, nodes: int) -> tuple[Floats, Floats]:
         """Joining probabilities and their weights, exact for polynomials of degree below 2 * nodes."""
+
+    @abstractmethod
+    def quantile(self, levels: Floats) -> Floats:
+        """The joining probability at each level of its distribution."""
 
     def log_weights(self, n: int) -> Floats:
         """Log of the weight of one marginal contribution to a coalition of size 0 to n - 1."""
@@ -74,6 +78,9 @@ class BetaShapleyAggregator(Aggregator):
         points, weights = roots_jacobi(nodes, self.alpha - 1, self.beta - 1)
         return (points + 1) / 2, weights / weights.sum()
 
+    def quantile(self, levels: Floats) -> Floats:
+        return np.asarray(betaincinv(self.beta, self.alpha, levels), dtype=float)
+
 
 @dataclass(frozen=True)
 class WeightedBanzhafAggregator(Aggregator):
@@ -87,6 +94,9 @@ class WeightedBanzhafAggregator(Aggregator):
 
     def quadrature(self, nodes: int) -> tuple[Floats, Floats]:
         return np.array([self.probability]), np.ones(1)
+
+    def quantile(self, levels: Floats) -> Floats:
+        return np.full(len(levels), self.probability)
 
 
 class ShapleyAggregator(BetaShapleyAggregator):

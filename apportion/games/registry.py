@@ -7,8 +7,9 @@ from typing import Any
 from apportion.errors import RequestError
 from apportion.games.aggregators import ESTIMANDS, ShapleyAggregator
 from apportion.games.estimator import Estimator, Option, Task
+from apportion.games.estimators.catalogue import CATALOGUE
 from apportion.games.estimators.exact import EXACT
-from apportion.games.estimators.regression import KERNEL, KERNEL_BANZHAF, LEVERAGE, ROW_NORMS
+from apportion.games.estimators.regression import KERNEL_BANZHAF, LEVERAGE
 from apportion.plugins import plugins
 
 AUTO = "auto"
@@ -16,7 +17,7 @@ AUTO = "auto"
 
 @cache
 def estimators() -> dict[str, Estimator]:
-    built_in = [EXACT, KERNEL, LEVERAGE, ROW_NORMS, KERNEL_BANZHAF]
+    built_in = [EXACT, *CATALOGUE]
     return {**plugins("estimators"), **{estimator.name: estimator for estimator in built_in}}
 
 

@@ -3,7 +3,20 @@
 import numpy as np
 
 from apportion.games.aggregators import Aggregator, Floats
-from apportion.games.estimator import Coalitions, Draws, Estimate, Estimator, Evidence, Sampler, Task
+from apportion.games.estimator import (
+    Coalitions,
+    Draws,
+    Estimate,
+    Estimator,
+    Evidence,
+    Interaction,
+    Sampler,
+    Task,
+)
+from apportion.games.toolbox.interactions import pair_totals, strongest
+
+# Differences below this share of the largest payoff are rounding noise.
+_TIE = 1e-11
 
 
 def all_coalitions(n: int) -> Coalitions:
@@ -15,12 +28,46 @@ def all_coalitions(n: int) -> Coalitions:
 def exact_values(payoffs: Floats, aggregator: Aggregator) -> Floats:
     """Values from a full table in the order of `all_coalitions`."""
     n = len(payoffs).bit_length() - 1
-    weights = np.append(np.exp(aggregator.log_weights(n)), 0.0)[np.bitwise_count(np.arange(2**n))]
-    values = np.empty(n)
-    for player in range(n):
-        halves = payoffs.reshape(-1, 2, 2**player)
-        values[player] = np.sum(weights.reshape(-1, 2, 2**player)[:, 0] * (halves[:, 1] - halves[:, 0]))
-    return values
+    weights = np.pad(np.exp(aggregator.log_weights(n)), 1)
+    grid = payoffs.reshape(-1, 2 ** (n // 2))
+    values = np.concatenate([_column_values(grid, weights), _column_values(grid.T, weights)])
+    # Sums that should cancel leave rounding noise, so look at the contributions themselves.
+    for player in np.flatnonzero(np.abs(values) <= _TIE * max(payoffs.max(), -payoffs.min())):
+        values[player] *= not _is_dummy(payoffs, int(player))
+    return values + 0.0
+
+
+def _column_values(grid: Floats, weights: Floats) -> Floats:
+    """Values of the players that the column index encodes. Rows matter only by their size, so one matrix
+    product sums them first."""
+    row_sizes, members = (
+        np.bitwise_count(np.arange(len(grid))),
+        all_coalitions(grid.shape[1].bit_length() - 1),
+    )
+    classes = np.arange(row_sizes[-1] + 1)[:, None]
+    sums, sizes = (classes == row_sizes).astype(float) @ grid, classes + members.sum(axis=1)
+    inside, outside = (np.sum(sums * weights[sizes + shift], axis=0) for shift in (0, 1))
+    return np.asarray(inside @ members - outside @ ~members)
+
+
+def _is_dummy(payoffs: Floats, player: int) -> bool:
+    halves = payoffs.reshape(-1, 2, 2**player)
+    return np.array_equal(halves[:, 0], halves[:, 1])
+
+
+def _top_k_shares(values: Floats, k: int, tolerance: float) -> Floats:
+    """Players tied at the k-th value share the places that are left."""
+    k = min(k, len(values))
+    gaps = values - np.sort(values)[-k]
+    above, tied = gaps > tolerance, np.abs(gaps) <= tolerance
+    return np.asarray(above + tied * (k - above.sum()) / tied.sum())
+
+
+def _interactions(task: Task, evidence: Evidence) -> tuple[Interaction, ...]:
+    payoffs = evidence.payoffs
+    indices = pair_totals(task.aggregator, evidence.coalitions, payoffs, np.zeros(len(payoffs)))
+    indices[np.abs(indices) <= _TIE * np.abs(payoffs).max()] = 0.0
+    return strongest(indices, task.interactions)
 
 
 def _sample(task: Task, rng: np.random.Generator) -> Sampler:
@@ -29,7 +76,14 @@ def _sample(task: Task, rng: np.random.Generator) -> Sampler:
 
 def _conclude(task: Task, evidence: Evidence) -> Estimate:
     values = exact_values(evidence.payoffs, task.aggregator)
-    return Estimate(values, np.zeros(task.n), np.column_stack([values, values]), stopped_by="exhausted")
+    return Estimate(
+        values,
+        standard_errors=np.zeros(task.n),
+        intervals=np.column_stack([values, values]),
+        top_k_probability=_top_k_shares(values, task.top_k, _TIE * np.abs(evidence.payoffs).max()),
+        interactions=_interactions(task, evidence) if task.interactions else None,
+        stopped_by="exhausted",
+    )
 
 
 EXACT = Estimator(

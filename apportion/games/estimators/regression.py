@@ -6,20 +6,35 @@ from functools import partial
 import numpy as np
 
 from apportion.games.aggregators import BANZHAF_FAMILY, SHAPLEY_FAMILY
-from apportion.games.estimator import Estimate, Estimator, Evidence, Option, Sampler, Task
+from apportion.games.estimator import Estimate, Estimator, Evidence, Sampler, Task
 from apportion.games.toolbox.linear import Rows, linear_estimate
-from apportion.games.toolbox.sizes import SizeSample, draw_by_size, log_size_mass
+from apportion.games.toolbox.sizes import PAIRED, SizeSample, draw_by_size, log_size_mass
 
-PAIRED = {"paired": Option(bool, True, "Evaluate each complement too, where the estimand is symmetric.")}
+_SGD_PASSES = 8
 
 
 def sample_sizes(task: Task, rng: np.random.Generator, leverage: float = 0.0) -> Sampler:
-    paired = task.options["paired"] and task.aggregator.symmetric
-    yield draw_by_size(task.budget, log_size_mass(task.aggregator, task.n, leverage), paired, rng)
+    yield draw_by_size(task, log_size_mass(task.aggregator, task.n, leverage), rng)
 
 
 def _conclude(task: Task, evidence: Evidence) -> Estimate:
     return linear_estimate(Rows.of(task, SizeSample.read(evidence), evidence.total))
+
+
+def _conclude_sgd(task: Task, evidence: Evidence) -> Estimate:
+    """Gradient steps on small batches, projected onto the plane of efficient values."""
+    n, sample = task.n, SizeSample.read(evidence)
+    log_weights = task.aggregator.log_kernel(n)[sample.sizes] - sample.log_chances
+    batches = int(np.clip(len(log_weights) // (2 * n), 1, 64))
+    # With these weights the loss has unit curvature in expectation, for which steps of order 1 / k are best.
+    weights = batches * (1 + sample.paired) * np.exp(log_weights)
+    values = np.full(n, evidence.total / n)
+    for step in range(_SGD_PASSES * batches):
+        rows = slice(step % batches, None, batches)
+        features = sample.coalitions[rows] - sample.paired / 2
+        gradient = (weights[rows] * (features @ values - sample.payoffs[rows])) @ features
+        values -= 2 / (step + 5) * (gradient - gradient.mean())
+    return Estimate(values)
 
 
 KERNEL = Estimator(
@@ -53,4 +68,12 @@ KERNEL_BANZHAF = replace(
     name="kernel_banzhaf",
     summary="Kernel Banzhaf: a linear fit to coalitions in which players join independently.",
     estimands=BANZHAF_FAMILY,
+)
+SGD = replace(
+    LEVERAGE,
+    name="sgd",
+    summary="Solves the regression by projected stochastic gradient descent.",
+    conclude=_conclude_sgd,
+    intervals=False,
+    estimands=("shapley",),
 )

@@ -26,3 +26,23 @@ def round_randomly(shares: Floats, rng: np.random.Generator) -> Integers:
     running = np.cumsum(shares - whole)
     extra = np.diff(np.floor(np.minimum(running + rng.random(), np.round(running[-1]))), prepend=0)
     return np.asarray(whole + extra, dtype=np.int64)
+
+
+def top_up(total: float, log_weights: Floats, held: Integers, capacities: Floats) -> Floats:
+    """Like `fill`, for strata that already hold samples, which they keep."""
+    wanted = np.maximum(fill(total, log_weights, capacities) - held, 0.0)
+    return np.asarray(held + wanted * min(1.0, (total - held.sum()) / max(wanted.sum(), 1e-9)))
+
+
+def queue(priorities: Floats, floor: int, length: int, rng: np.random.Generator) -> Integers:
+    """The stratum of each next sample: `floor` of each, then always where the variance would fall most.
+
+    A priority is a stratum's weight times its deviation, so every prefix is a Neyman allocation.
+    """
+    shares = priorities / priorities.sum()
+    counts = np.maximum(np.ceil(shares * length).astype(np.int64), floor)
+    strata = np.repeat(np.arange(len(counts)), counts)
+    held = np.arange(len(strata)) - np.repeat(np.cumsum(counts) - counts, counts)
+    # Jitter breaks ties between equal strata at random.
+    gains = shares[strata] / np.sqrt(held * (held + 1.0) + 1e-9) * (1 + 1e-6 * rng.random(len(strata)))
+    return strata[np.argsort(np.where(held < floor, -np.inf, -gains), kind="stable")]

@@ -1,46 +1,78 @@
 """The one weighted least-squares fit behind every regression estimator."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
+from scipy.linalg import cho_factor, cho_solve
+from scipy.linalg.blas import dsyrk
 
 from apportion.games.aggregators import Floats
 
+Features = NDArray[np.int8]
+"""Small whole numbers, which keeps a long sample at one byte per cell."""
+
 # Relative to the mean weight of a coefficient. It settles only what the sample leaves undetermined.
-_RIDGE = 1e-10
+_RIDGE = 1e-9
+
+
+def blocks(features: Features | NDArray[np.bool_]) -> Iterator[tuple[slice, Floats]]:
+    """The rows as floats, a few hundred at a time."""
+    for start in range(0, len(features), 512):
+        rows = slice(start, start + 512)
+        yield rows, features[rows].astype(float)
+
+
+@dataclass(frozen=True)
+class NormalEquations:
+    factor: Floats
+    constraints: Floats
+    ridge: float
+
+    def solve(self, right: Floats, bound: Floats | float = 0.0) -> Floats:
+        """The solution at which the constrained rows take the values `bound`."""
+        free, pulls = (
+            cho_solve((self.factor, False), b, check_finite=False) for b in (right, self.constraints.T)
+        )
+        return np.asarray(
+            free + pulls @ np.linalg.solve(self.constraints @ pulls, bound - self.constraints @ free)
+        )
 
 
 @dataclass(frozen=True)
 class Fit:
     coefficients: Floats
-    inverse: Floats
-    """Maps a row's weighted features to its pull on the coefficients."""
+    residuals: Floats
     weights: Floats
     """Zero for the rows that are constraints."""
-    ridge: float
-
-    @property
-    def undetermined(self) -> Floats:
-        """For each coefficient, the share of it that the rows say nothing about."""
-        return np.asarray(np.sum((self.ridge * self.inverse) ** 2, axis=0))
+    equations: NormalEquations
 
 
-def fit(features: Floats, targets: Floats, log_weights: Floats) -> Fit:
-    """Minimize the weighted squared error. A row of infinite weight is met exactly."""
-    binding = np.isposinf(log_weights)
+def fit(features: Features, targets: Floats, log_weights: Floats, penalties: Floats | float = 0.0) -> Fit:
+    """Minimize the weighted squared error. A row of infinite weight is met exactly.
+
+    A penalty on a squared coefficient is counted in rows of average weight.
+    """
+    binding, width = np.isposinf(log_weights), features.shape[1]
     weights = np.zeros(len(targets))
     weights[~binding] = np.exp(log_weights[~binding] - log_weights[~binding].max())
-    scaled = features * np.sqrt(weights)[:, None]
-    gram = scaled.T @ scaled
-    width, constraints = len(gram), features[binding]
-    scale = float(np.trace(gram)) / width
-    system = np.zeros((width + len(constraints),) * 2)
-    system[:width, :width] = gram + _RIDGE * scale * np.eye(width)
-    system[width:, :width] = scale * constraints
-    system[:width, width:] = scale * constraints.T
-    solver = np.linalg.inv(system)[:width]
-    coefficients = np.zeros(width)
-    for _ in range(2):  # The second pass removes the ridge's bias and the inverse's rounding.
-        residuals = targets - features @ coefficients
-        coefficients += solver @ np.append((weights * residuals) @ features, scale * residuals[binding])
-    return Fit(coefficients, solver[:, :width], weights, _RIDGE * scale)
+    weights /= weights.mean()
+    # Constrained rows have no residual, so weighting them too changes nothing but the conditioning.
+    roots = np.sqrt(weights + binding)
+    gram, right = np.zeros((width, width), order="F"), np.zeros(width)
+    for rows, block in blocks(features):
+        block *= roots[rows, None]
+        gram = dsyrk(1.0, block.T, beta=1.0, c=gram, overwrite_c=True)
+        right += (roots[rows] * targets[rows]) @ block
+    ridge = _RIDGE * float(np.trace(gram)) / width
+    gram[np.diag_indices(width)] += ridge + penalties
+    factor, _ = cho_factor(gram, overwrite_a=True, check_finite=False)
+    equations = NormalEquations(factor, features[binding].astype(float), ridge)
+    coefficients = equations.solve(right, targets[binding])
+    coefficients = equations.solve(right + ridge * coefficients, targets[binding])  # Undoes the ridge's bias.
+    return Fit(coefficients, targets - predict(features, coefficients), weights, equations)
+
+
+def predict(features: Features | NDArray[np.bool_], coefficients: Floats) -> Floats:
+    return np.concatenate([block @ coefficients for _, block in blocks(features)])

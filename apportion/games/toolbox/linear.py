@@ -6,8 +6,8 @@ import numpy as np
 
 from apportion.games.aggregators import Floats
 from apportion.games.estimator import Coalitions, Estimate, Task
-from apportion.games.toolbox.intervals import effective_count, with_intervals
-from apportion.games.toolbox.least_squares import fit
+from apportion.games.toolbox.intervals import with_intervals
+from apportion.games.toolbox.least_squares import Features, blocks, fit
 from apportion.games.toolbox.sizes import SizeSample
 
 
@@ -33,23 +33,29 @@ class Rows:
             sample.paired,
         )
 
-    def linear_features(self) -> Floats:
-        """Centred membership, and a last column for the intercept unless pairing has removed it."""
-        n = self.coalitions.shape[1]
-        features = np.ones((len(self.coalitions), n + (not self.paired)))
-        np.subtract(self.coalitions, 0.5, out=features[:, :n])
-        return features
+    def signs(self) -> Features:
+        """Membership as -1 and 1, and a last column for the intercept unless pairing has removed it."""
+        signs = self.coalitions.view(np.int8) * np.int8(2) - np.int8(1)
+        return signs if self.paired else np.pad(signs, ((0, 0), (0, 1)), constant_values=1)
 
 
 def linear_estimate(rows: Rows) -> Estimate:
     """The slopes, with jackknife variances."""
-    n, features = rows.coalitions.shape[1], rows.linear_features()
+    n, features = rows.coalitions.shape[1], rows.signs()
     model = fit(features, rows.targets, rows.log_weights)
-    pulls = features @ model.inverse
-    slack = np.maximum(1 - model.weights * np.einsum("ij,ij->i", pulls, features), 1e-6)
-    residuals = (rows.targets - features @ model.coefficients) / slack
-    terms = pulls[:, :n]
-    terms *= (model.weights * residuals * np.sqrt(rows.unseen))[:, None]
-    terms *= terms
-    variances = terms.sum(axis=0) + model.undetermined[:n] * np.ptp(rows.targets) ** 2
-    return with_intervals(model.coefficients[:n], variances, 3 * effective_count(terms))
+    inverse = model.equations.solve(np.eye(features.shape[1]))
+    # Payoffs of at most one keep fourth powers within range.
+    scale = np.abs(rows.targets).max() or 1.0
+    pressures = model.weights * model.residuals * np.sqrt(rows.unseen) / scale
+    variances, fourth_powers = np.zeros(n), np.zeros(n)
+    for part, block in blocks(features):
+        pulls = block @ inverse
+        slack = np.maximum(1 - model.weights[part] * np.einsum("ij,ij->i", pulls, block), 1e-6)
+        squares = (pulls[:, :n] * (pressures[part] / slack)[:, None]) ** 2
+        variances += squares.sum(axis=0)
+        fourth_powers += np.einsum("ij,ij->j", squares, squares)
+    freedom = 3 * variances**2 / np.maximum(fourth_powers, np.finfo(float).tiny)
+    # Two players who were never seen apart could have any difference.
+    undetermined = np.sum((model.equations.ridge * inverse[:n]) ** 2, axis=1)
+    variances += undetermined * (undetermined > 1e-6)
+    return with_intervals(2 * model.coefficients[:n], variances * (2 * scale) ** 2, freedom)

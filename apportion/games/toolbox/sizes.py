@@ -5,9 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from apportion.games.aggregators import Aggregator, Floats, Integers, log_binomial
-from apportion.games.estimator import Coalitions, Draws, Evidence
+from apportion.games.estimator import Coalitions, Draws, Evidence, Option, Task
 from apportion.games.toolbox.allocation import fill, round_randomly
 from apportion.games.toolbox.subsets import capacities, distinct_subsets, sizes_of
+
+PAIRED = {"paired": Option(bool, True, "Evaluate each complement too, where the estimand is symmetric.")}
 
 
 def log_size_mass(aggregator: Aggregator, n: int, leverage: float = 0.0) -> Floats:
@@ -16,26 +18,53 @@ def log_size_mass(aggregator: Aggregator, n: int, leverage: float = 0.0) -> Floa
     return aggregator.log_kernel(n)[1:n] + log_binomial(n, sizes) + leverage * np.log(sizes * (n - sizes))
 
 
-def draw_by_size(budget: int, log_mass: Floats, paired: bool, rng: np.random.Generator) -> Draws:
-    """Spend the budget on sizes 1 to n - 1 in proportion to their mass. Complements fill the second half."""
+def log_importance(aggregator: Aggregator, n: int) -> Floats:
+    """The mass for sizes 1 to n - 1 that minimizes the variance of a weighted sum of equally noisy payoffs."""
+    sizes, weights = np.arange(1, n), aggregator.log_weights(n)
+    squares = np.logaddexp(2 * weights[:-1] + np.log(sizes), 2 * weights[1:] + np.log(n - sizes))
+    return np.asarray(squares / 2 + log_binomial(n, sizes))
+
+
+def size_plan(log_mass: Floats, paired: bool) -> tuple[Floats, Floats]:
+    """The number of units and the log mass of each size from 0 to n. A pair counts under its smaller half."""
     n = len(log_mass) + 1
-    room, weights = capacities(n), np.pad(log_mass, 1, constant_values=-np.inf)
-    if paired:
-        half = np.sign(n / 2 - np.arange(n + 1)) / 2 + 0.5
-        room, weights = room * half, np.logaddexp(weights, weights[::-1]) + np.log(np.maximum(half, 0.5))
-    shares = fill((budget - 2) // (1 + paired), weights, room)
-    counts = round_randomly(shares, rng)
-    coalitions = distinct_subsets(n, counts, rng, paired)
+    room, weights = np.pad(capacities(n)[1:n], 1), np.pad(log_mass, 1, constant_values=-np.inf)
+    if not paired:
+        return room, weights
+    half = np.sign(n / 2 - np.arange(n + 1)) / 2 + 0.5
+    return room * half, np.logaddexp(weights, weights[::-1]) + np.log(np.maximum(half, 0.5))
+
+
+def with_complements(coalitions: Coalitions) -> Coalitions:
+    """Each coalition, followed by its complement."""
+    return np.stack([coalitions, ~coalitions], axis=1).reshape(-1, coalitions.shape[1])
+
+
+def is_paired(task: Task) -> bool:
+    return bool(task.options["paired"]) and task.aggregator.symmetric
+
+
+def draw_by_size(task: Task, log_mass: Floats, rng: np.random.Generator, folds: int = 1) -> Draws:
+    """Spend the budget on sizes 1 to n - 1 in proportion to their mass.
+
+    Several folds share the budget. They have no unit in common, and round their counts independently.
+    """
+    n, paired = task.n, is_paired(task)
+    room, weights = size_plan(log_mass, paired)
+    units, folds = (task.budget - 2) // (1 + paired), min(folds, int(room[room > 0].min()))
+    shares = np.array([fill((units + k) // folds, weights, (room + k) // folds) for k in range(folds)])
+    counts = np.array([round_randomly(share, rng) for share in shares])
+    coalitions = distinct_subsets(n, counts.sum(axis=0), rng, paired)
     # A size that is certain to appear is weighted by its actual count, which removes the rounding's noise.
-    rates = np.where(shares >= 1, counts, shares)
-    if paired:
-        coalitions, rates = np.concatenate([coalitions, ~coalitions]), rates + rates[::-1]
-    return Draws(coalitions, {"rates": rates, "paired": np.array([int(paired)])})
+    notes = {"rates": np.where(shares >= 1, counts, shares), "paired": np.array([int(paired)])}
+    if folds > 1:
+        notes["folds"] = np.repeat(np.tile(np.arange(folds), n + 1), counts.T.ravel())
+    return Draws(with_complements(coalitions) if paired else coalitions, notes)
 
 
 @dataclass(frozen=True)
 class SizeSample:
-    """What `draw_by_size` drew, as independent units.
+    """What `draw_by_size` drew, as independent units in order of size.
 
     A pair is one unit: its first coalition, with half the difference of the two payoffs. Under a symmetric
     estimand that odd part of the game has the same values as the whole.
@@ -52,12 +81,16 @@ class SizeSample:
     def read(cls, evidence: Evidence) -> "SizeSample":
         (drawn,) = evidence.rounds
         coalitions, payoffs, paired = drawn.coalitions, drawn.payoffs, bool(drawn.notes["paired"][0])
+        rates = drawn.notes["rates"].sum(axis=0)
         if paired:
-            first, second = np.split(payoffs, 2)
-            coalitions, payoffs = coalitions[: len(first)], (first - second) / 2
+            coalitions, payoffs, rates = (
+                coalitions[::2],
+                (payoffs[::2] - payoffs[1::2]) / 2,
+                rates + rates[::-1],
+            )
         sizes = sizes_of(coalitions)
-        log_chances = np.log(drawn.notes["rates"][sizes]) - log_binomial(coalitions.shape[1], sizes)
-        return cls(coalitions, payoffs, sizes, np.minimum(log_chances, 0.0), paired)
+        log_chances = np.log(rates[sizes]) - log_binomial(coalitions.shape[1], sizes)
+        return cls(coalitions, payoffs, sizes, np.where(log_chances < -1e-9, log_chances, 0.0), paired)
 
     @property
     def unseen(self) -> Floats:

@@ -7,6 +7,8 @@ from apportion.games.estimator import Coalitions
 
 # Sizes with fewer coalitions than this are sampled by rank. In the others a repeat is too rare to matter.
 _RANKABLE = 2.0**36
+# Below this many rows, shuffling each beats one pass over all of them per player.
+_FEW = 512
 
 
 def capacities(n: int) -> Floats:
@@ -20,12 +22,24 @@ def sizes_of(coalitions: Coalitions) -> Integers:
 
 def random_subsets(n: int, sizes: Integers, rng: np.random.Generator) -> Coalitions:
     """One uniform coalition of each given size, independently."""
+    if len(sizes) < _FEW:
+        return rng.permuted(np.arange(n) < sizes[:, None], axis=1)
     members = np.empty((n, len(sizes)), dtype=bool)
     wanted = sizes.astype(np.float32)
     for player in range(n):
         np.less(rng.random(len(sizes), dtype=np.float32), wanted / (n - player), out=members[player])
         wanted -= members[player]
     return np.ascontiguousarray(members.T)
+
+
+def subsets_without(n: int, players: Integers, sizes: Integers, rng: np.random.Generator) -> Coalitions:
+    """Like `random_subsets`, among the players other than each row's own."""
+    coalitions = np.zeros((len(sizes), n), dtype=bool)
+    coalitions[:, :-1] = random_subsets(n - 1, sizes, rng)
+    rows = np.arange(len(sizes))
+    coalitions[:, -1] = coalitions[rows, players]
+    coalitions[rows, players] = False
+    return coalitions
 
 
 def distinct_subsets(n: int, counts: Integers, rng: np.random.Generator, paired: bool = False) -> Coalitions:

@@ -1,0 +1,42 @@
+"""The estimators of the literature, in the order in which they are listed."""
+
+from apportion.games.estimators import (
+    coalition_strata,
+    coalitions,
+    heuristics,
+    permutations,
+    polynomial,
+    regression,
+    stratified,
+    sweeps,
+)
+
+CATALOGUE = (
+    permutations.PERMUTATION,
+    permutations.ANTITHETIC,
+    stratified.ADAPTIVE_PLAYERS,
+    stratified.STRATIFIED,
+    sweeps.STRUCTURED,
+    stratified.NEYMAN,
+    stratified.SIGMOID,
+    stratified.BERNSTEIN,
+    sweeps.OWEN,
+    coalition_strata.COMPLEMENTARY,
+    coalition_strata.NEYMAN_CC,
+    coalitions.SHAPIQ,
+    coalitions.MSR,
+    coalitions.SVARM,
+    coalition_strata.STRATIFIED_SVARM,
+    coalition_strata.ADAPTIVE_SVARM,
+    sweeps.MC,
+    regression.KERNEL,
+    coalitions.UNBIASED_KERNEL,
+    regression.SGD,
+    regression.LEVERAGE,
+    regression.ROW_NORMS,
+    polynomial.KADD,
+    polynomial.UNANIMITY,
+    regression.KERNEL_BANZHAF,
+    heuristics.DIVISIVE,
+    heuristics.LOO,
+)
