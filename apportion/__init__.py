@@ -1,8 +1,19 @@
 """Which parts of a conversation made a language model give its answer?"""
 
+from apportion.catalog import Catalog
 from apportion.errors import BackendError, RequestError
+from apportion.explain import explain
 from apportion.games.aggregators import BanzhafAggregator, ShapleyAggregator
 from apportion.games.estimate import estimate
 from apportion.games.estimator import Stop
 
-__all__ = ["BackendError", "BanzhafAggregator", "RequestError", "ShapleyAggregator", "Stop", "estimate"]
+__all__ = [
+    "BackendError",
+    "BanzhafAggregator",
+    "Catalog",
+    "RequestError",
+    "ShapleyAggregator",
+    "Stop",
+    "estimate",
+    "explain",
+]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
 from apportion.prompts.conversation import Conversation, Message
+from apportion.prompts.plain import plain_answer
 
 T = TypeVar("T")
 
@@ -38,7 +39,7 @@ class Generation:
 
 
 class LanguageModel(Protocol):
-    """A loaded model. It lives across jobs, and raises `BackendError` or `RequestError` when it cannot answer."""
+    """A loaded model. It lives across jobs, and fails with `BackendError` or `RequestError`."""
 
     def describe(self) -> dict[str, Any]:
         """For the manifest: `revision`, `dtype`, `device`, `libraries` and whatever else sets the numbers."""
@@ -66,3 +67,16 @@ class LanguageModel(Protocol):
         draft: str | None = None,
     ) -> Stream[Generation]:
         """Answer greedily. `draft` is a likely answer, which may save time and never changes the result."""
+
+
+class GeneratingModel:
+    """The parts of `LanguageModel` that a model with no tokenizer of its own shares with others."""
+
+    def describe(self) -> dict[str, Any]:
+        return {}
+
+    def usage(self) -> dict[str, int]:
+        return {}
+
+    def answer_text(self, answer: Message) -> str:
+        return plain_answer(answer)

@@ -1,21 +1,168 @@
 """How an operator declares a model. Only declarations hold hosts, paths and secrets."""
 
-from typing import Literal
+import os
+from enum import StrEnum
+from importlib import import_module
+from typing import Any, ClassVar, Literal, Self
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import AnyHttpUrl, BaseModel, ConfigDict, Field, JsonValue, model_validator
+
+from apportion.errors import BackendError
+
+DEFAULT_MODEL_ID = "HuggingFaceTB/SmolLM2-135M-Instruct"
+Shape = Literal["conversation", "rows", "table"]
 
 
-class Declaration(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
+class Ability(StrEnum):
+    GENERATE = "generate an answer"
+    GENERATE_LOGPROBS = "give the log-probabilities of its own answer"
+    SCORE = "score a given answer"
+    DIVERGENCE = "give whole next-token distributions"
+
+
+class Offer(BaseModel):
+    """What callers may know about a declared model."""
 
     kind: str
     model_id: str
+    explains: Shape
+    scores_answers: bool
+
+
+class Declaration(BaseModel):
+    """A plugin's backend subclasses this."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
+    explains: ClassVar[Shape] = "conversation"
+    deterministic: ClassVar[bool] = True
+    implementation: ClassVar[str]
+    """`module:Class`, built from the declaration. Imported only when a job needs it."""
+
+    kind: str
+    model_id: str = Field(min_length=1, max_length=200)
+
+    @property
+    def name(self) -> str:
+        return f"{self.kind}:{self.model_id}"
+
+    @property
+    def abilities(self) -> frozenset[Ability]:
+        return frozenset({Ability.GENERATE} if self.explains == "conversation" else ())
+
+    @property
+    def default_value_fn(self) -> str:
+        return "tf_logprob" if Ability.SCORE in self.abilities else "entailment"
+
+    def offer(self) -> Offer:
+        scores = Ability.SCORE in self.abilities
+        return Offer(kind=self.kind, model_id=self.model_id, explains=self.explains, scores_answers=scores)
+
+    def load(self) -> Any:
+        module, name = self.implementation.split(":")
+        return getattr(import_module(module), name)(self)
 
 
 class TransformersModel(Declaration):
     """A causal language model run inside the worker. `model_id` is a Hugging Face id or a folder."""
 
+    implementation: ClassVar[str] = "apportion.backends.local.model:LocalModel"
+
     kind: Literal["transformers"] = "transformers"
     revision: str = "main"
     dtype: Literal["float32", "bfloat16", "float16"] = "float32"
     device: str = "auto"
+
+    @property
+    def abilities(self) -> frozenset[Ability]:
+        return frozenset(Ability)
+
+    def load(self) -> Any:
+        try:
+            return super().load()
+        except ModuleNotFoundError as missing:
+            remedy = 'install the model extra with `pip install ".[model]"` in the project\'s folder'
+            raise BackendError(f"the transformers backend needs {missing.name}; {remedy}") from missing
+
+
+class MockModel(Declaration):
+    implementation: ClassVar[str] = "apportion.backends.mock:Mock"
+
+    kind: Literal["mock"] = "mock"
+    model_id: str = "mock"
+
+    @property
+    def default_value_fn(self) -> str:
+        return "tfidf_cosine"
+
+
+class TableModel(Declaration):
+    explains: ClassVar[Shape] = "table"
+    implementation: ClassVar[str] = "apportion.backends.table:Table"
+
+    kind: Literal["table"] = "table"
+    model_id: str = "table"
+
+
+class RemoteModel(Declaration):
+    base_url: AnyHttpUrl
+    api_key_env: str | None = Field(None, description="The environment variable that holds the key.")
+    api_key_header: str = "Authorization"
+    revision: str | None = Field(None, description="Recorded in manifests; a server cannot prove it.")
+    concurrency: int = Field(8, ge=1, le=1024)
+    timeout_seconds: float = Field(120, gt=0)
+    max_attempts: int = Field(8, ge=1)
+    max_wait_seconds: float = Field(300, ge=0, description="Fail rather than obey a longer Retry-After.")
+
+    def api_key(self) -> str | None:
+        if self.api_key_env is None:
+            return None
+        if key := os.environ.get(self.api_key_env, "").strip():
+            return key
+        raise BackendError(f"set the environment variable {self.api_key_env} to the key of {self.name}")
+
+
+class ApiModel(RemoteModel):
+    """A model behind an OpenAI-compatible server. `base_url` usually ends in /v1."""
+
+    deterministic: ClassVar[bool] = False
+    implementation: ClassVar[str] = "apportion.backends.api:ApiBackend"
+
+    kind: Literal["api", "lmstudio"] = "api"
+    scoring: Literal["token_ids", "text"] | None = Field(
+        None, description="How the completions route takes a prompt to echo, if it can."
+    )
+    tokenizer: str | None = Field(None, description="For scoring: a Hugging Face id or a folder.")
+    tokenizer_revision: str = "main"
+    reasoning: bool = Field(False, description="Takes max_completion_tokens; refuses temperature, logprobs.")
+    reasoning_tokens: int = Field(4096, ge=0, description="Allowed for thinking, beyond max_new_tokens.")
+    empty_placeholder: str | None = Field(None, description="Stands in for an emptied message.")
+    extra_body: dict[str, JsonValue] = {}
+
+    @property
+    def abilities(self) -> frozenset[Ability]:
+        able = {Ability.GENERATE: True, Ability.GENERATE_LOGPROBS: not self.reasoning}
+        able[Ability.SCORE] = self.scoring is not None
+        return frozenset(ability for ability, has in able.items() if has)
+
+
+class PredictionModel(RemoteModel):
+    """A model behind an Open Inference Protocol v2 endpoint. `base_url` stops before /v2."""
+
+    explains: ClassVar[Shape] = "rows"
+    implementation: ClassVar[str] = "apportion.backends.prediction:PredictionEndpoint"
+
+    kind: Literal["prediction"] = "prediction"
+    features: list[str] | None = Field(None, description="The columns, in the model's order.")
+    input_name: str | None = Field(
+        None, description="Send one matrix under this name, not a tensor a column."
+    )
+    datatype: Literal["FP32", "FP64"] = "FP64"
+    output_name: str | None = None
+    output_index: int | None = Field(None, ge=0, description="The column to explain, of several.")
+    batch_rows: int = Field(1024, ge=1)
+
+    @model_validator(mode="after")
+    def _matrix_has_an_order(self) -> Self:
+        if self.input_name and not self.features:
+            raise ValueError("with `input_name`, list the model's columns in `features`")
+        return self

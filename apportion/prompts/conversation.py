@@ -1,5 +1,7 @@
-"""A prompt as backends receive it. Hashable, so that identical prompts are sent once."""
+"""A prompt as backends receive it."""
 
+import hashlib
+import json
 from typing import NamedTuple
 
 
@@ -23,3 +25,7 @@ class Conversation(NamedTuple):
     messages: tuple[Message, ...]
     tools: str | None = None
     """The tool definitions in OpenAI's format, as the text of a JSON list."""
+
+    def digest(self) -> bytes:
+        """Equal for equal prompts."""
+        return hashlib.sha256(json.dumps(self).encode()).digest()

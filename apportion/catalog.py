@@ -1,0 +1,122 @@
+"""What the operator offers: models, the encoders behind value functions, and limits."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SerializeAsAny, model_validator
+
+from apportion.backends.declarations import (
+    DEFAULT_MODEL_ID,
+    ApiModel,
+    Declaration,
+    MockModel,
+    PredictionModel,
+    Shape,
+    TableModel,
+    TransformersModel,
+)
+from apportion.errors import RequestError
+from apportion.plugins import plugins
+from apportion.schema.config import Backend
+
+_KINDS: dict[str, type[Declaration]] = {
+    "transformers": TransformersModel,
+    "api": ApiModel,
+    "lmstudio": ApiModel,
+    "prediction": PredictionModel,
+}
+_ALWAYS_OFFERED = (MockModel(), TableModel())
+
+
+def _declare(entry: Any) -> Any:
+    if not isinstance(entry, dict):
+        return entry
+    kinds = {**plugins("backends"), **_KINDS}
+    if entry.get("kind") not in list(kinds):
+        raise ValueError(f"set `kind` to one of {', '.join(kinds)}")
+    return kinds[entry["kind"]].model_validate(entry)
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid", hide_input_in_errors=True)
+
+
+class Limits(Settings):
+    players: int = Field(2000, ge=1)
+    evaluations: int = Field(131_072, ge=2)
+    prompt_characters: int = Field(500_000, ge=1)
+    new_tokens: int = Field(4096, ge=1, description="Of one answer, generated or scored.")
+    job_tokens: int = Field(200_000_000, ge=1, description="Of all prompts and answers, as planned.")
+    rows: int = Field(20_000_000, ge=1, description="Evaluations times background rows.")
+
+
+class EncoderSource(Settings):
+    """A model of the BERT or RoBERTa family with safetensors weights: a Hugging Face id or a folder."""
+
+    model_config = ConfigDict(frozen=True)
+
+    model_id: str
+    revision: str = "main"
+
+
+class Encoders(Settings):
+    embedding: EncoderSource = EncoderSource(model_id="sentence-transformers/all-MiniLM-L6-v2")
+    entailment: EncoderSource = EncoderSource(model_id="cross-encoder/nli-MiniLM2-L6-H768")
+
+
+class Catalog(Settings):
+    models: list[Annotated[SerializeAsAny[Declaration], BeforeValidator(_declare)]] = [
+        TransformersModel(model_id=DEFAULT_MODEL_ID)
+    ]
+    default_model: str | None = Field(None, description="A `model_id`, or `kind:model_id`.")
+    encoders: Encoders = Encoders()
+    limits: Limits = Limits()
+
+    @model_validator(mode="after")
+    def _names_are_clear(self) -> Self:
+        names = [declaration.name for declaration in self.models]
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise ValueError(f"{twice[0]} is declared twice; keep one")
+        if self.default_model and len(self._named(self.default_model)) != 1:
+            raise ValueError(f"set `default_model` to one of {', '.join(names)}")
+        return self
+
+    def declarations(self) -> list[Declaration]:
+        return [*self.models, *_ALWAYS_OFFERED]
+
+    def choose(self, wanted: Backend, shape: Shape, author: str | None, answer_given: bool) -> Declaration:
+        """The model that the request names, or else that wrote the snapshot, or else the default."""
+        fitting = [one for one in self.declarations() if one.explains == shape]
+        if wanted.kind or wanted.model_id:
+            return self._only(wanted, fitting, shape)
+        for name in filter(None, [author, self.default_model]):
+            if named := [one for one in self._named(name) if one.explains == shape]:
+                return named[0]
+        real = [one for one in fitting if one.kind != "mock"]
+        if answer_given:
+            raise RequestError(
+                "config.backend",
+                "the snapshot ends with a logged answer, and nothing says which model is to explain it; "
+                f"set `config.backend` to one of: {_listed(fitting)}",
+            )
+        if shape == "conversation" and real:
+            return real[0]
+        return self._only(wanted, real, shape)
+
+    def _named(self, name: str) -> list[Declaration]:
+        return [one for one in self.declarations() if name in (one.model_id, one.name)]
+
+    @staticmethod
+    def _only(wanted: Backend, fitting: list[Declaration], shape: Shape) -> Declaration:
+        of_kind = [one for one in fitting if wanted.kind in (None, one.kind)]
+        any_id = wanted.kind in ("mock", "table")
+        matches = [one for one in of_kind if any_id or wanted.model_id in (None, one.model_id)]
+        if len(matches) == 1:
+            return matches[0]
+        field = "config.backend.model_id" if of_kind else "config.backend.kind"
+        cause = "several declared models match" if matches else "no declared model matches"
+        remedy = f"choose one of: {_listed(fitting)}" if fitting else "ask the operator to declare one"
+        raise RequestError(field, f"{cause} for a snapshot of this shape ({shape}); {remedy}")
+
+
+def _listed(declarations: list[Declaration]) -> str:
+    return ", ".join(one.model_dump_json(include={"kind", "model_id"}) for one in declarations)

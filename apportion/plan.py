@@ -1,0 +1,124 @@
+"""Checks a request and works out what it will do and cost, with no model call."""
+
+import math
+from dataclasses import dataclass
+from fractions import Fraction
+
+from apportion.backends.declarations import Declaration
+from apportion.catalog import Catalog
+from apportion.errors import RequestError
+from apportion.games.aggregators import estimand_options, make_aggregator
+from apportion.games.estimator import Estimator, Stop, Task
+from apportion.games.registry import resolve
+from apportion.report.curves import curve_evaluations
+from apportion.report.groups import theme_members
+from apportion.schema.config import Budget, Config, Explanation
+from apportion.schema.request import Request
+from apportion.schema.result import PlanSummary
+from apportion.subjects.base import Cost, Subject
+from apportion.subjects.conversation import ConversationSubject
+from apportion.subjects.rows import RowsSubject
+from apportion.subjects.table import TableSubject
+
+FIELD = "config.explanation"
+DEFAULT_PER_PLAYER = 16
+DEFAULT_TOP_K = 3
+
+
+@dataclass(frozen=True)
+class Plan:
+    request: Request
+    config: Config
+    """With every default filled in. Planning again with it gives the same plan."""
+    subject: Subject
+    estimator: Estimator
+    task: Task
+    themes: dict[str, list[int]]
+    evaluations: int
+    """At most, with those for curves."""
+    cost: Cost
+
+    @property
+    def declaration(self) -> Declaration:
+        return self.subject.declaration
+
+    @property
+    def notes(self) -> list[str]:
+        return [*self.subject.notes, *filter(None, [self.estimator.caveat])]
+
+    def summary(self) -> PlanSummary:
+        return PlanSummary(
+            players=self.subject.labels,
+            config=self.config,
+            estimator=self.estimator.name,
+            evaluations=self.evaluations,
+            curve_evaluations=self.evaluations - self.task.budget,
+            noise_repeats=self.config.explanation.noise_repeats or 0,
+            model_calls=self.cost.model_calls,
+            estimated_tokens=self.cost.tokens,
+            answer_source=self.subject.answer_source,
+            stand_in=self.subject.stand_in,
+            notes=self.notes,
+        )
+
+
+def make_plan(request: Request, catalog: Catalog) -> Plan:
+    """Raises `RequestError` for anything that can be known to fail beforehand."""
+    subject = _subject(request, catalog)
+    asked, n = subject.config.explanation, len(subject.labels)
+    budget = _budget(asked, n, catalog.limits.evaluations)
+    try:
+        estimator, task = resolve(asked.estimator, _task(asked, n, _evaluations(budget, n)))
+    except RequestError as error:
+        raise RequestError(f"{FIELD}.{error.field}", error.message) from None
+    resolved = {
+        "budget": budget,
+        "top_k": task.top_k,
+        "estimand_options": estimand_options(task.aggregator),
+        "estimator_options": dict(task.options) or asked.estimator_options,
+    }
+    config = subject.config.model_copy(update={"explanation": asked.model_copy(update=resolved)})
+    evaluations = min(task.budget + (curve_evaluations(n) if asked.curves else 0), 2**n)
+    themes = theme_members(asked.groups, subject.labels)
+    return Plan(request, config, subject, estimator, task, themes, evaluations, subject.cost(evaluations))
+
+
+def _subject(request: Request, catalog: Catalog) -> Subject:
+    if request.snapshot.payoffs is not None:
+        return TableSubject(request, catalog)
+    if request.snapshot.features is not None:
+        return RowsSubject(request, catalog)
+    return ConversationSubject(request, catalog)
+
+
+def _budget(asked: Explanation, n: int, limit: int) -> Budget:
+    if asked.estimator == "exact" and 2**n > limit:
+        raise RequestError(
+            f"{FIELD}.estimator",
+            f"exact needs 2^{n} evaluations for {n} players, over the limit of {limit}; "
+            f"use 'auto', or at most {limit.bit_length() - 1} players",
+        )
+    if asked.budget != Budget():
+        if _evaluations(asked.budget, n) > limit:
+            raise RequestError(f"{FIELD}.budget", f"this is over the limit of {limit} evaluations; lower it")
+        return asked.budget
+    if asked.estimator == "exact":
+        return Budget(fraction=1.0)
+    default = Budget(per_player=DEFAULT_PER_PLAYER)
+    return default if _evaluations(default, n) <= limit else Budget(evaluations=limit)
+
+
+def _evaluations(budget: Budget, n: int) -> int:
+    share, of = (budget.fraction, 2**n) if budget.fraction else (budget.per_player, n)
+    # As written, so that 0.29 per player is 29 evaluations at 100 players, not 28.
+    return int(min(budget.evaluations or math.floor(Fraction(str(share)) * of), 2**n))
+
+
+def _task(asked: Explanation, n: int, budget: int) -> Task:
+    stop = Stop(asked.stop.tolerance, asked.stop.top_k) if asked.stop else None
+    for field, k in (("top_k", asked.top_k), ("stop.top_k", stop and stop.top_k)):
+        if k and k > n:
+            raise RequestError(field, f"there are only {n} players; use a smaller number")
+    top_k = asked.top_k or (stop and stop.top_k) or min(DEFAULT_TOP_K, n)
+    aggregator = make_aggregator(asked.estimand, asked.estimand_options)
+    return Task(n, budget, aggregator, asked.estimator_options, asked.interactions, top_k, stop)

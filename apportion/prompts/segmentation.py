@@ -1,0 +1,83 @@
+"""Splitters. Each returns disjoint (start, end) offsets in code points, trimmed of whitespace."""
+
+from collections.abc import Callable, Iterable
+from itertools import accumulate, pairwise
+
+import regex
+import sentencex
+from icu4py.breakers import WordBreaker
+
+Offsets = tuple[int, int]
+Splitter = Callable[[str, str], list[Offsets]]
+"""Takes a text and its language code."""
+
+# What `str.strip` takes for whitespace: Unicode's, and four control characters.
+_RUN = regex.compile(r"[^\s\x1c-\x1f]+")
+_UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Tibetan}\p{Line_Break=Complex_Context}]")
+_LETTER_OR_DIGIT = regex.compile(r"[\p{L}\p{N}]")
+_OPENING = regex.compile(r"[\p{Ps}\p{Pi}]+")
+_LINE_BREAK = r"(?>\r\n|[\n\r\x85\u2028\u2029])"
+_BLANK_LINE = regex.compile(rf"{_LINE_BREAK}[\t\p{{Zs}}]*+{_LINE_BREAK}|\u2029")
+# A line that goes on in lower case was only wrapped. Any other line break ends a heading, item or sentence.
+_LINE_END = regex.compile(rf"{_LINE_BREAK}(?![\t\p{{Zs}}]*+\p{{Ll}}(?![.)]))")
+
+
+def words(text: str, language: str = "en") -> list[Offsets]:
+    """Runs between whitespace, split further only in scripts that are written without spaces."""
+    if not _UNSPACED.search(text):
+        return [run.span() for run in _RUN.finditer(text)]
+    return [word for run in _RUN.finditer(text) for word in _split_run(run.group(), run.start())]
+
+
+def sentences(text: str, language: str = "en") -> list[Offsets]:
+    lines = [cut.end() for pattern in (_LINE_END, _BLANK_LINE) for cut in pattern.finditer(text)]
+    cuts = [
+        start + sentence["start_index"]
+        for start, end in _between(text, lines)
+        for sentence in sentencex.get_sentence_boundaries(language, text[start:end])
+    ]
+    return _between(text, lines + cuts)
+
+
+def paragraphs(text: str, language: str = "en") -> list[Offsets]:
+    return _between(text, (cut.end() for cut in _BLANK_LINE.finditer(text)))
+
+
+def whole(text: str, language: str = "en") -> list[Offsets]:
+    return _between(text, ())
+
+
+def trim(text: str, start: int, end: int) -> Offsets:
+    """Offsets without the whitespace at their edges; empty if there is nothing else."""
+    piece = text[start:end]
+    start += len(piece) - len(piece.lstrip())
+    return start, start + len(piece.strip())
+
+
+def line_breaks(text: str) -> int:
+    return len(regex.findall(_LINE_BREAK, text))
+
+
+def _between(text: str, cuts: Iterable[int]) -> list[Offsets]:
+    pieces = (trim(text, *piece) for piece in pairwise(sorted({0, *cuts, len(text)})))
+    return [(start, end) for start, end in pieces if start < end]
+
+
+def _split_run(run: str, offset: int) -> list[Offsets]:
+    """ICU's dictionary words. Punctuation stays with its word, and Latin text keeps its own run."""
+    if not _UNSPACED.search(run):
+        return [(offset, offset + len(run))]
+    segments = list(WordBreaker(run, "und"))
+    cuts = [0]
+    previous_word = ""
+    opened_at: int | None = None
+    for start, segment in zip(accumulate(map(len, segments), initial=0), segments, strict=False):
+        if _OPENING.fullmatch(segment):
+            opened_at = start if opened_at is None else opened_at
+            continue
+        if _LETTER_OR_DIGIT.search(segment):
+            if previous_word and _UNSPACED.search(previous_word + segment):
+                cuts.append(start if opened_at is None else opened_at)
+            previous_word = segment
+        opened_at = None
+    return [(offset + start, offset + end) for start, end in pairwise([*cuts, len(run)])]

@@ -1,0 +1,64 @@
+"""What the values can be trusted to say, from the evidence alone."""
+
+import numpy as np
+
+from apportion.games.aggregators import Floats
+from apportion.games.driver import anchor_keys
+from apportion.games.estimator import Estimate, Estimator, Evidence, Task
+from apportion.games.ledger import Ledger, pack
+from apportion.schema.result import Audit
+
+_ROUNDING = 1e-10
+
+
+def audit(estimator: Estimator, task: Task, evidence: Evidence, estimate: Estimate) -> Audit:
+    payoffs = np.concatenate([[0.0, evidence.total], *(one.payoffs for one in evidence.rounds)])
+    tolerance = _ROUNDING * float(np.ptp(payoffs))
+    exact = estimator.name == "exact"
+    unclear = None
+    if estimate.intervals is not None:
+        low, high = estimate.intervals.T
+        unclear = np.flatnonzero((low <= tolerance) & (high >= -tolerance)).tolist()
+    shapley = task.aggregator.estimand == "shapley"
+    return Audit(
+        exact=exact,
+        efficiency_residual=float(estimate.values.sum() - evidence.total) if shapley else None,
+        constant=not payoffs.any(),
+        indistinguishable_from_zero=unclear,
+        dummy_players=_dummies(evidence.payoffs, task.n, tolerance) if exact else None,
+        symmetric_players=_symmetric(evidence.payoffs, estimate.values, tolerance) if exact else None,
+    )
+
+
+def audit_notes(checks: Audit) -> list[str]:
+    if checks.constant:
+        return ["No coalition that was evaluated changed the payoff, so there is nothing to attribute."]
+    return []
+
+
+def distinct_evaluations(n: int, ledger: Ledger) -> int:
+    """Those that the estimator drew. The ledger may hold more, for curves or from a parent job."""
+    return len({*anchor_keys(n), *(key for draws in ledger.rounds for key in pack(draws.coalitions))})
+
+
+def _dummies(table: Floats, n: int, tolerance: float) -> list[int]:
+    gains = (np.diff(table.reshape(-1, 2, 2**player), axis=1) for player in range(n))
+    return [player for player, gain in enumerate(gains) if np.abs(gain).max() <= tolerance]
+
+
+def _symmetric(table: Floats, values: Floats, tolerance: float) -> list[list[int]]:
+    """Sets of players that can replace each other in every coalition."""
+
+    def interchangeable(low: int, high: int) -> bool:
+        if abs(values[low] - values[high]) > 2 * tolerance:
+            return False
+        by_pair = table.reshape(-1, 2, 2 ** (high - low - 1), 2, 2**low)
+        return bool(np.abs(by_pair[:, 0, :, 1] - by_pair[:, 1, :, 0]).max() <= tolerance)
+
+    sets: list[list[int]] = []
+    for player in range(len(values)):
+        if found := next((members for members in sets if interchangeable(members[0], player)), None):
+            found.append(player)
+        else:
+            sets.append([player])
+    return [members for members in sets if len(members) > 1]

@@ -1,0 +1,154 @@
+"""How to explain a snapshot. A setting left as null is resolved by the plan."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, StrictFloat, StrictInt, model_validator
+
+from apportion.schema.snapshot import Role, Scalar
+
+Normalizer = Literal["identity", "abs_sum", "min_max", "power_shift"]
+AbsencePolicy = Literal["delete", "pad", "neutral"]
+# Larger integers lose digits in JSON consumers.
+Index = Annotated[StrictInt, Field(ge=0, lt=2**53)]
+Count = Annotated[StrictInt, Field(ge=1, lt=2**53)]
+Text = Annotated[str, Field(min_length=1)]
+Name = Annotated[str, Field(min_length=1, max_length=200)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+class Backend(Section):
+    """Picks one of the models that the operator declared."""
+
+    kind: Name | None = Field(None, examples=["transformers", "api", "mock"])
+    model_id: Name | None = Field(None, examples=["HuggingFaceTB/SmolLM2-135M-Instruct"])
+
+
+class Generation(Section):
+    max_new_tokens: Count | None = Field(None, description="Default: 64, or enough for the logged answer.")
+    on_refusal: Literal["fail", "compare"] = Field(
+        "fail", description="When a server refuses or filters: fail the job, or compare what text there is."
+    )
+
+
+class Budget(Section):
+    """A cap on distinct evaluations, the empty and the full coalition included. Give one of the three."""
+
+    fraction: Annotated[StrictFloat, Field(gt=0, le=1)] | None = Field(None, description="Of 2^n.")
+    evaluations: Count | None = None
+    per_player: Annotated[StrictFloat, Field(gt=0, le=1e9)] | None = None
+
+    @model_validator(mode="after")
+    def _at_most_one(self) -> Self:
+        if len(self.model_dump(exclude_none=True)) > 1:
+            raise ValueError("give only one of `fraction`, `evaluations` and `per_player`")
+        return self
+
+
+class EarlyStop(Section):
+    """End before the budget once every condition given holds."""
+
+    tolerance: Annotated[StrictFloat, Field(gt=0)] | None = Field(
+        None, description="The widest 95% interval allowed, in payoff units."
+    )
+    top_k: Count | None = Field(None, description="The set of the k largest values must be settled.")
+
+    @model_validator(mode="after")
+    def _some_condition(self) -> Self:
+        if self.tolerance is None and self.top_k is None:
+            raise ValueError("give `tolerance`, `top_k` or both")
+        return self
+
+
+class Passage(Section):
+    """A stretch of text, by `quote` or by `start` and `end` in code points."""
+
+    quote: Text | None = None
+    occurrence: Index | None = Field(None, description="Which match of a repeated quote, counted from 0.")
+    start: Index | None = None
+    end: Index | None = None
+
+    @model_validator(mode="after")
+    def _one_way(self) -> Self:
+        given = {key for key in Passage.model_fields if getattr(self, key) is not None}
+        if given not in ({"quote"}, {"quote", "occurrence"}, {"start", "end"}):
+            raise ValueError("give either `quote`, or `start` and `end`")
+        return self
+
+
+class NamedSpan(Passage):
+    name: Name | None = Field(None, description="Spans with the same name form one player.")
+    message_index: Index | None = None
+
+
+class ValueOptions(Section):
+    answer_span: Passage | None = Field(None, description="Score only this part of the answer.")
+    foil: Text | None = Field(None, description="For `contrastive`: the answer that was not given.")
+    labels: Annotated[list[Text], Field(min_length=2, max_length=64)] | None = Field(
+        None, description="For `label_margin`: every answer that the prompt allows."
+    )
+    extra: dict[str, Scalar] | None = Field(None, description="For a plugin's value function.")
+
+
+class Term(ValueOptions):
+    value_fn: Name
+    weight: Annotated[StrictFloat, Field(ge=-1e9, le=1e9)] = 1.0
+
+
+class Archive(Section):
+    path: Literal[""] | None = Field(None, description='"" keeps no ledger after the job ends.')
+
+    @model_validator(mode="before")
+    @classmethod
+    def _no_paths(cls, archive: object) -> object:
+        if isinstance(archive, dict) and archive.get("path"):
+            raise ValueError('a request cannot name a path; set `path` to "" to keep no ledger, or omit it')
+        return archive
+
+
+class Explanation(Section):
+    estimand: Name = Field("shapley", examples=["shapley", "banzhaf", "beta_shapley", "weighted_banzhaf"])
+    estimand_options: dict[str, StrictFloat] = {}
+    estimator: Name = Field("auto", description="`GET /v1/estimators` lists them.")
+    estimator_options: dict[str, Scalar | None] = {}
+    budget: Budget = Budget()
+    stop: EarlyStop | None = None
+    seed: Index = 0
+
+    players: Name | None = Field(None, examples=["tokens", "sentences", "paragraphs", "messages", "spans"])
+    spans: Annotated[list[NamedSpan], Field(min_length=1, max_length=10_000, fail_fast=True)] | None = None
+    roles: Annotated[list[Role], Field(min_length=1, fail_fast=True)] | None = None
+    language: Annotated[str, Field(pattern="^[a-z]{2,3}$")] = Field("en", description="To split sentences.")
+    absence_policy: AbsencePolicy = "delete"
+
+    value_fn: Name | None = Field(None, examples=["tf_logprob", "entailment", "weighted_sum"])
+    value_options: ValueOptions = ValueOptions()
+    terms: Annotated[list[Term], Field(min_length=1, max_length=8)] | None = Field(
+        None, description="For `weighted_sum`."
+    )
+    noise_repeats: Annotated[StrictInt, Field(ge=0, le=20)] | None = Field(
+        None, description="Extra answers to the full prompt, which measure a server's noise."
+    )
+
+    normalizer: Normalizer = "identity"
+    normalizer_power: Annotated[StrictFloat, Field(gt=0, le=16)] = Field(
+        1.0, description="For `power_shift`."
+    )
+    top_k: Count | None = Field(None, description="The k of `top_k_probability`. Default: 3.")
+    interactions: Annotated[StrictInt, Field(ge=0, le=1000)] = Field(
+        0, description="How many of the strongest pairwise interactions to report."
+    )
+    groups: dict[str, list[StrictInt | str]] = Field(
+        {}, max_length=1000, description="Themes to total: each lists players by index, name or text."
+    )
+    citations: bool = Field(False, description="An attribution for each sentence of the answer.")
+    curves: bool = Field(False, description="Deletion and insertion curves, at extra evaluations.")
+    archive: Archive = Archive()
+
+
+class Config(Section):
+    backend: Backend = Backend()
+    generation: Generation = Generation()
+    explanation: Explanation = Explanation()

@@ -1,0 +1,158 @@
+"""What an explanation returns."""
+
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from apportion.schema.config import Config, Normalizer
+
+Interval = tuple[float, float]
+AnswerSource = Literal["given", "generated"]
+
+
+class LabelSpan(BaseModel):
+    message_index: int
+    start: int
+    end: int
+    tool_call: int | None = Field(
+        None, description="Offsets refer to this call's arguments, not the content."
+    )
+
+
+class Label(BaseModel):
+    """One player. Offsets count code points in the message's text."""
+
+    text: str
+    role: str | None = None
+    message_index: int | None = None
+    start: int | None = None
+    end: int | None = None
+    name: str | None = None
+    spans: list[LabelSpan] | None = None
+
+
+class Interaction(BaseModel):
+    players: tuple[int, int]
+    value: float = Field(description="Negative when one of the two makes the other redundant.")
+
+
+class MessageTotal(BaseModel):
+    message_index: int | None = Field(description="Null for players that reach over several messages.")
+    role: str | None
+    value: float
+
+
+class ThemeTotal(BaseModel):
+    name: str
+    players: list[int]
+    value: float
+
+
+class Groups(BaseModel):
+    method: str
+    messages: list[MessageTotal]
+    themes: list[ThemeTotal]
+
+
+class Normalized(BaseModel):
+    normalizer: Normalizer
+    values: list[float]
+
+
+class Citation(BaseModel):
+    """The attribution of one sentence of the answer."""
+
+    text: str
+    start: int
+    end: int
+    values: list[float]
+    intervals: list[Interval] | None
+    base_value: float
+    grand_value: float
+
+
+class Reproduction(BaseModel):
+    """What the model answers to the full prompt now, beside the answer explained."""
+
+    answer: str
+    reproduces: bool
+    payoff: float
+    repeats: int
+    noise_floor: float | None = Field(description="The standard deviation of the full prompt's payoff.")
+
+
+class Curve(BaseModel):
+    by_value: list[float]
+    random: list[float]
+    area_gain: float = Field(description="Positive when the values order players better than chance.")
+
+
+class Curves(BaseModel):
+    """Payoffs as players are removed from the full prompt, or added to the empty one."""
+
+    counts: list[int]
+    deletion: Curve
+    insertion: Curve
+    evaluations: int = Field(description="Spent beyond the budget.")
+
+
+class Audit(BaseModel):
+    exact: bool = Field(description="Whether the values come from every coalition, or from a sample.")
+    efficiency_residual: float | None = Field(description="sum(values) - (grand - base). Shapley only.")
+    constant: bool = Field(description="No payoff seen differed from another, so there is nothing to share.")
+    indistinguishable_from_zero: list[int] | None = Field(description="Players whose interval holds zero.")
+    dummy_players: list[int] | None = Field(description="Known only from a full table.")
+    symmetric_players: list[list[int]] | None = Field(description="Known only from a full table.")
+    refusals: int = Field(0, description="Coalitions that the server refused or filtered.")
+    reproduction: Reproduction | None = None
+    curves: Curves | None = None
+
+
+class Result(BaseModel):
+    values: list[float]
+    labels: list[Label]
+    intervals: list[Interval] | None
+    standard_errors: list[float] | None
+    confidence: float | None = Field(description="The level of `intervals`.")
+    top_k: int
+    top_k_probability: list[float] | None = Field(description="That a player is among the k largest values.")
+    estimand: str
+    estimator: str = Field(description="The one that ran.")
+    value_fn: str | None
+    base_value: float = Field(description="The payoff with no player.")
+    grand_value: float = Field(description="The payoff with every player.")
+    evaluations: int
+    stopped_by: Literal["budget", "tolerance", "top_k", "exhausted"]
+    answer: str | None
+    answer_source: AnswerSource | None
+    stand_in: bool | None = Field(description="Whether another model wrote the answer. Null if unknown.")
+    audit: Audit
+    groups: Groups
+    normalized: Normalized | None
+    interactions: list[Interaction] | None
+    citations: list[Citation] | None
+    notes: list[str] = Field(description="What to know before relying on the values.")
+
+
+class TokenEstimate(BaseModel):
+    """From the text's length, before any prefix is shared."""
+
+    prompt: int
+    scored: int
+    generated: int = Field(description="At most.")
+
+
+class PlanSummary(BaseModel):
+    """What a job would do and cost."""
+
+    players: list[Label]
+    config: Config = Field(description="With every default filled in.")
+    estimator: str = Field(description="The one that will run.")
+    evaluations: int = Field(description="Distinct coalitions at most, those for curves included.")
+    curve_evaluations: int
+    noise_repeats: int
+    model_calls: int = Field(description="At most: prompts or rows sent to the model, repeats included.")
+    estimated_tokens: TokenEstimate | None
+    answer_source: AnswerSource | None
+    stand_in: bool | None
+    notes: list[str]

@@ -1,0 +1,133 @@
+"""A conversation as the subject: its players, its value function and its cost."""
+
+import math
+
+from apportion.backends.declarations import Ability
+from apportion.catalog import Catalog
+from apportion.errors import RequestError
+from apportion.games.ledger import Ledger
+from apportion.prompts.conversation import Conversation
+from apportion.prompts.partitions import default_partition, label, partition
+from apportion.prompts.plain import plain_answer
+from apportion.prompts.snapshots import characters, read_conversation
+from apportion.schema.request import Request
+from apportion.schema.result import TokenEstimate
+from apportion.subjects.base import Cost, Session, Subject
+from apportion.subjects.conversation_session import ConversationGame, ConversationSession
+from apportion.values.registry import WEIGHTED_SUM, Valuation
+
+FIELD = "config.explanation"
+ALL_ROLES = ["system", "developer", "user", "assistant", "tool"]
+DEFAULT_NEW_TOKENS = 64
+DEFAULT_NOISE_REPEATS = 3
+_BYTES_PER_TOKEN = 4
+_TOKENS_PER_MESSAGE = 5
+
+
+class ConversationSubject(Subject):
+    def __init__(self, request: Request, catalog: Catalog) -> None:
+        prompt, logged = read_conversation(request.snapshot)
+        super().__init__(request, catalog, "conversation", answer_given=logged is not None)
+        self._logged_text = plain_answer(logged) if logged else None
+        self._check_lengths(prompt)
+        asked = self.config.explanation
+        partition_name = asked.players or default_partition(prompt, asked)
+        players = partition(prompt, partition_name, asked, catalog.limits.players)
+        self.labels = [label(prompt, player) for player in players]
+
+        value_fn = asked.value_fn or (WEIGHTED_SUM if asked.terms else self.declaration.default_value_fn)
+        valuation = Valuation(value_fn, asked, self.declaration)
+        if self._logged_text is not None:
+            valuation.check(self._logged_text)
+        if asked.citations and value_fn != "tf_logprob":
+            raise RequestError(
+                f"{FIELD}.citations", f"citations come from tf_logprob, not {value_fn}; use it"
+            )
+        resolved = {
+            "players": partition_name,
+            "roles": asked.roles or ALL_ROLES,
+            "value_fn": value_fn,
+            "noise_repeats": self._noise_repeats(valuation),
+        }
+        generation = self.config.generation.model_copy(update={"max_new_tokens": self._max_new_tokens()})
+        self.config = self.config.model_copy(
+            update={"explanation": asked.model_copy(update=resolved), "generation": generation}
+        )
+        documents = [one.text for one in self.labels]
+        self.game = ConversationGame(
+            prompt, logged, players, documents, valuation, self.config, catalog.encoders
+        )
+        self._record_authorship(request.snapshot.model)
+
+    def cost(self, evaluations: int) -> Cost:
+        game, new_tokens = self.game, self.config.generation.max_new_tokens or 0
+        full = _prompt_tokens(game.prompt)
+        # On average a coalition holds half of the players.
+        absent = (
+            sum(map(_tokens, game.documents)) / 2 if self.config.explanation.absence_policy != "pad" else 0
+        )
+        answers = game.valuation.scored(self._logged_text or "")
+        generates = Ability.GENERATE in game.valuation.needs
+        calls = evaluations * (len(answers) + generates)
+        extra_calls = (game.logged is None) + (self.config.explanation.noise_repeats or 0)
+        tokens = TokenEstimate(
+            prompt=math.ceil(calls * (full - absent) + extra_calls * full),
+            scored=math.ceil(evaluations * sum(_tokens(answer) or new_tokens for answer in answers)),
+            generated=(evaluations * generates + extra_calls) * new_tokens,
+        )
+        total, limit = tokens.prompt + tokens.scored + tokens.generated, self.catalog.limits.job_tokens
+        if total > limit:
+            remedy = "lower the budget, or choose larger players"
+            raise RequestError(f"{FIELD}.budget", f"this needs about {total} tokens, over {limit}; {remedy}")
+        return Cost(calls + extra_calls, tokens)
+
+    def open(self, ledger: Ledger) -> Session:
+        return ConversationSession(self.game, self.declaration, ledger)
+
+    def _check_lengths(self, prompt: Conversation) -> None:
+        limits = self.catalog.limits
+        if (length := characters(prompt)) > limits.prompt_characters:
+            cause = f"the prompt has {length} characters, over the limit of {limits.prompt_characters}"
+            raise RequestError("snapshot", f"{cause}; shorten it")
+        if _tokens(self._logged_text or "") > limits.new_tokens:
+            raise RequestError(
+                "snapshot", f"the answer is over the limit of {limits.new_tokens} tokens; shorten it"
+            )
+
+    def _max_new_tokens(self) -> int:
+        asked, limit = self.config.generation.max_new_tokens, self.catalog.limits.new_tokens
+        if asked and asked > limit:
+            raise RequestError("config.generation.max_new_tokens", f"the limit is {limit}; lower it")
+        # A regenerated answer that is cut off cannot match a longer logged one.
+        return asked or min(limit, max(DEFAULT_NEW_TOKENS, math.ceil(1.5 * _tokens(self._logged_text or ""))))
+
+    def _noise_repeats(self, valuation: Valuation) -> int:
+        asked = self.config.explanation.noise_repeats
+        if Ability.GENERATE in valuation.needs:
+            return (
+                (0 if self.declaration.deterministic else DEFAULT_NOISE_REPEATS) if asked is None else asked
+            )
+        if asked:
+            raise RequestError(f"{FIELD}.noise_repeats", "this value function generates nothing; remove it")
+        return 0
+
+    def _record_authorship(self, author: str | None) -> None:
+        model = self.config.backend.model_id
+        same = author in (model, self.declaration.name)
+        if self.game.logged is None:
+            self.answer_source, self.stand_in = "generated", False
+            if author and not same:
+                self.notes.append(f"The answer is generated by {model}, not by the snapshot's model.")
+            return
+        self.answer_source, self.stand_in = "given", None if author is None else not same
+        if self.stand_in:
+            self.notes.append(f"Another model wrote the answer. The values show what makes {model} give it.")
+
+
+def _tokens(text: str) -> float:
+    return len(text.encode()) / _BYTES_PER_TOKEN
+
+
+def _prompt_tokens(prompt: Conversation) -> float:
+    texts = [prompt.tools or "", *map(plain_answer, prompt.messages)]
+    return sum(map(_tokens, texts)) + _TOKENS_PER_MESSAGE * (len(prompt.messages) + 1)

@@ -1,0 +1,170 @@
+"""Plays a conversation's game: coalitions to prompts, prompts to outputs, outputs to payoffs."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import stdev
+from typing import Any
+
+import numpy as np
+
+from apportion.backends.base import Stream
+from apportion.backends.declarations import Ability, Declaration
+from apportion.catalog import Encoders
+from apportion.errors import BackendError
+from apportion.games.driver import Chunk, anchor_keys
+from apportion.games.estimator import Coalitions
+from apportion.games.ledger import Ledger, pack
+from apportion.method import full_prompt_payoffs
+from apportion.prompts.absence import Renderer
+from apportion.prompts.conversation import Conversation, Message
+from apportion.prompts.partitions import Player
+from apportion.prompts.segmentation import sentences
+from apportion.prompts.snapshots import characters
+from apportion.schema.config import Config, ValueOptions
+from apportion.schema.result import Reproduction
+from apportion.subjects.base import Findings, Sentence, Session
+from apportion.subjects.model_calls import ModelCalls
+from apportion.values.base import Context, Output, Payoffs
+from apportion.values.encoder import load_encoder
+from apportion.values.logprob import mean_logprobs, tokens_in
+from apportion.values.registry import Valuation
+
+_CHARACTERS_IN_MEMORY = 2_000_000
+_CHARACTERS_PER_MESSAGE = 30
+_ENCODED_PER_CHUNK = 16
+
+
+@dataclass(frozen=True)
+class ConversationGame:
+    prompt: Conversation
+    logged: Message | None
+    players: Sequence[Player]
+    documents: Sequence[str]
+    valuation: Valuation
+    config: Config
+    encoders: Encoders
+
+
+class ConversationSession(Session):
+    def __init__(self, game: ConversationGame, declaration: Declaration, ledger: Ledger) -> None:
+        super().__init__(declaration, ledger)
+        self._game, self._settings = game, game.config.explanation
+        self._renderer = Renderer(game.prompt, game.players, self._settings.absence_policy)
+        self._calls = ModelCalls(self, game.config.generation, game.prompt)
+        answer = ledger.fact("answer", self._find_answer)
+        self._answer: str = answer["text"]
+        self._token_offsets: list[int] = answer["token_offsets"]
+        self._scored = game.valuation.scored(self._answer)
+        self._encoders = {name for one in game.valuation.summands if (name := one.function.encoder)}
+        self._by_prompt: dict[bytes, Output] = {}
+
+    def play(self, coalitions: Coalitions) -> Iterator[Chunk]:
+        payoffs = self._payoffs
+        for found in self._outputs(coalitions):
+            # An encoder can be slower than the server that it keeps up with.
+            step = _ENCODED_PER_CHUNK if self._encoders else len(found)
+            for start in range(0, len(found), max(step, 1)):
+                rows, outputs = zip(*found[start : start + step], strict=True)
+                yield Chunk(rows, payoffs(outputs), outputs)
+
+    def findings(self) -> Findings:
+        reproduction = self._reproduction() if Ability.GENERATE in self._game.valuation.needs else None
+        refusals = sum("refusal" in output for output in self.ledger.outputs.values())
+        notes = []
+        if reproduction and not reproduction.reproduces:
+            notes.append("The full prompt now gives a different answer; see audit.reproduction.")
+        if refusals:
+            notes.append(
+                f"The server refused or filtered {refusals} coalitions, and their text was compared."
+            )
+        cited = self._sentences() if self._settings.citations else None
+        return Findings(self._answer, reproduction, refusals, cited, notes)
+
+    @cached_property
+    def _payoffs(self) -> Payoffs:
+        game = self._game
+        for name in sorted(self._encoders):
+            source = getattr(game.encoders, name)
+            identity = {"model_id": source.model_id, "revision": load_encoder(source).revision}
+            self.record_identity(f"{name} encoder", identity)
+
+        def context(options: ValueOptions, field: str) -> Context:
+            fixed = (self._answer, self._token_offsets, self._scored, game.documents, game.encoders)
+            return Context(*fixed, self._settings.language, options, field)
+
+        return game.valuation.build(context)
+
+    def _find_answer(self) -> dict[str, Any]:
+        game = self._game
+        if game.logged:
+            text = self.model.answer_text(game.logged)
+        elif labels := game.valuation.labels:
+            (scored,) = self._calls.of_full_prompt(frozenset({Ability.SCORE}), labels)
+            text = labels[int(np.argmax([sum(logprobs) for logprobs in scored["logprobs"]]))]
+        else:
+            text = self._calls.of_full_prompt(frozenset({Ability.GENERATE}), ())[0]["text"]
+        if not text.strip():
+            raise BackendError("the model's answer to the full prompt is empty; give the answer to explain")
+        scores = Ability.SCORE in game.valuation.needs
+        return {"text": text, "token_offsets": self.model.token_offsets(text) if scores else []}
+
+    def _outputs(self, coalitions: Coalitions) -> Stream[Output]:
+        inherited = self.ledger.facts.get("inherited", {})
+        keys = pack(coalitions)
+        yield [(row, inherited[key.hex()]) for row, key in enumerate(keys) if key.hex() in inherited]
+        # In this order neighbours share their longest prefixes. The full prompt is first: if it is
+        # too long for the model, the job fails before anything else is paid for.
+        in_reading_order = np.packbits(coalitions[:, self._renderer.reading_order], axis=1)
+        rows = [row for row, key in enumerate(keys) if key.hex() not in inherited]
+        rows.sort(key=lambda row: in_reading_order[row].tobytes(), reverse=True)
+        size = characters(self._game.prompt) + _CHARACTERS_PER_MESSAGE * len(self._game.prompt.messages)
+        step = max(64, _CHARACTERS_IN_MEMORY // size)
+        for start in range(0, len(rows), step):
+            window = rows[start : start + step]
+            yield from self._distinct_prompts(window, self._renderer.render(coalitions[window]))
+
+    def _distinct_prompts(self, rows: list[int], prompts: list[Conversation]) -> Stream[Output]:
+        """Different coalitions can give the same prompt, as when a word is repeated. It is sent once."""
+        waiting: dict[bytes, list[int]] = defaultdict(list)
+        known, new = [], {}
+        for row, prompt in zip(rows, prompts, strict=True):
+            digest = prompt.digest()
+            if digest in self._by_prompt:
+                known.append((row, self._by_prompt[digest]))
+            else:
+                new[digest] = prompt
+                waiting[digest].append(row)
+        yield known
+        digests = list(new)
+        for chunk in self._calls.stream(
+            list(new.values()), self._game.valuation.needs, self._scored, self._answer
+        ):
+            self._by_prompt.update((digests[index], output) for index, output in chunk)
+            yield [(row, output) for index, output in chunk for row in waiting[digests[index]]]
+
+    def _reproduction(self) -> Reproduction:
+        n = len(self._game.players)
+        if count := self._settings.noise_repeats:
+            needs = self._game.valuation.needs
+            repeats = self.ledger.fact(
+                "repeats", lambda: self._calls.of_full_prompt(needs, self._scored, count)
+            )
+            self.ledger.fact("repeat payoffs", lambda: self._payoffs(repeats))
+        text, payoffs = self.ledger.outputs[anchor_keys(n)[1]]["text"], full_prompt_payoffs(n, self.ledger)
+        return Reproduction(
+            answer=text,
+            reproduces=text.split() == self._answer.split(),
+            payoff=payoffs[0],
+            repeats=len(payoffs) - 1,
+            noise_floor=stdev(payoffs) if len(payoffs) > 1 else None,
+        )
+
+    def _sentences(self) -> list[Sentence]:
+        keys, outputs = list(self.ledger.outputs), list(self.ledger.outputs.values())
+        found = []
+        for start, end in sentences(self._answer, self._settings.language):
+            payoffs = mean_logprobs(outputs, tokens_in((start, end), self._token_offsets))
+            found.append(Sentence(self._answer[start:end], start, end, dict(zip(keys, payoffs, strict=True))))
+        return found

@@ -1,0 +1,100 @@
+"""Asks a language model for whatever a value function needs of each prompt."""
+
+from collections.abc import Sequence
+
+from apportion.backends.base import Generation, LanguageModel, Scores, Stream
+from apportion.backends.declarations import Ability
+from apportion.errors import BackendError
+from apportion.prompts.conversation import Conversation
+from apportion.schema import config
+from apportion.subjects.base import Session
+from apportion.values.base import Output
+
+# A model serves one call at a time, and answers are not saved until they are scored too.
+_BOTH_AT_ONCE = 32
+
+
+class ModelCalls:
+    def __init__(self, session: Session, generation: config.Generation, full_prompt: Conversation) -> None:
+        self._session, self._generation, self._full_prompt = session, generation, full_prompt
+
+    def stream(
+        self,
+        prompts: Sequence[Conversation],
+        needs: frozenset[Ability],
+        scored: Sequence[str],
+        draft: str | None,
+    ) -> Stream[Output]:
+        if not prompts:
+            return
+        for chunk in self._generate_then_score(prompts, needs, scored, draft):
+            self._session.count_usage()
+            if chunk:
+                yield chunk
+            else:
+                self._session.ledger.checkpoint()
+
+    def of_full_prompt(
+        self, needs: frozenset[Ability], scored: Sequence[str], times: int = 1
+    ) -> list[Output]:
+        chunks = self.stream([self._full_prompt] * times, needs, scored, None)
+        return [output for chunk in chunks for _, output in chunk]
+
+    def _generate_then_score(
+        self,
+        prompts: Sequence[Conversation],
+        needs: frozenset[Ability],
+        scored: Sequence[str],
+        draft: str | None,
+    ) -> Stream[Output]:
+        if Ability.SCORE not in needs:
+            yield from self._generate(prompts, needs, draft)
+        elif Ability.GENERATE not in needs:
+            yield from self._score(prompts, needs, scored)
+        else:
+            for start in range(0, len(prompts), _BOTH_AT_ONCE):
+                some = prompts[start : start + _BOTH_AT_ONCE]
+                texts: dict[int, Output] = {}
+                for chunk in self._generate(some, needs, draft):
+                    texts.update(chunk)
+                    yield []
+                for chunk in self._score(some, needs, scored):
+                    yield [(start + index, texts[index] | output) for index, output in chunk]
+
+    def _score(
+        self, prompts: Sequence[Conversation], needs: frozenset[Ability], scored: Sequence[str]
+    ) -> Stream[Output]:
+        model: LanguageModel = self._session.model
+        for chunk in model.score(prompts, scored, self._full_prompt if Ability.DIVERGENCE in needs else None):
+            yield [(index, _scored(scores)) for index, scores in chunk]
+
+    def _generate(
+        self, prompts: Sequence[Conversation], needs: frozenset[Ability], draft: str | None
+    ) -> Stream[Output]:
+        model: LanguageModel = self._session.model
+        logprobs = Ability.GENERATE_LOGPROBS in needs
+        limit = self._generation.max_new_tokens or 0
+        for chunk in model.generate(prompts, limit, logprobs=logprobs, draft=draft):
+            yield [(index, self._generated(generation, logprobs)) for index, generation in chunk]
+
+    def _generated(self, generation: Generation, logprobs: bool) -> Output:
+        output = Output(text=generation.text)
+        if generation.refusal is not None:
+            if self._generation.on_refusal == "fail":
+                remedy = 'to value such replies by their text, set config.generation.on_refusal to "compare"'
+                raise BackendError(f"the server gave a coalition no answer ({generation.refusal}); {remedy}")
+            output["refusal"] = generation.refusal
+        if logprobs:
+            if not generation.logprobs:
+                raise BackendError(
+                    "the server sent no log-probabilities with an answer; choose another value_fn"
+                )
+            output["own_logprobs"] = generation.logprobs
+        return output
+
+
+def _scored(scores: Scores) -> Output:
+    output = Output(logprobs=scores.logprobs)
+    if scores.divergences is not None:
+        output["divergences"] = scores.divergences
+    return output
