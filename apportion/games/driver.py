@@ -12,6 +12,9 @@ from apportion.errors import BackendError
 from apportion.games.estimator import Coalitions, Draws, Estimator, Evidence, Round, Task
 from apportion.games.ledger import Ledger, pack, unpack
 
+LARGEST_PAYOFF = 1e100
+"""Variances of anything much larger would overflow."""
+
 
 @dataclass(frozen=True)
 class Chunk:
@@ -64,8 +67,10 @@ def evaluate(game: Game, keys: Iterable[bytes], n: int, ledger: Ledger) -> None:
     if not missing:
         return
     for chunk in game(unpack(missing, n)):
-        if not np.isfinite(chunk.payoffs).all():
-            raise BackendError("the game returned a payoff that is not a finite number")
+        if not np.all(np.abs(chunk.payoffs) <= LARGEST_PAYOFF):
+            raise BackendError(
+                f"the game returned a payoff that is not a finite number within ±{LARGEST_PAYOFF:g}"
+            )
         ledger.add_evaluations([missing[row] for row in chunk.rows], chunk.payoffs, chunk.outputs)
 
 

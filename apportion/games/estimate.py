@@ -46,6 +46,10 @@ def estimate(
     """
     if n < 1:
         raise RequestError("n", "a game needs at least one player")
+    if top_k < 1:
+        raise RequestError("top_k", "use a whole number of 1 or more")
+    if interactions < 0:
+        raise RequestError("interactions", "use a whole number of 0 or more")
 
     def in_one_chunk(coalitions: Coalitions) -> Iterator[Chunk]:
         payoffs = np.asarray(game(coalitions), dtype=float)

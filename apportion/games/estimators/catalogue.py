@@ -7,6 +7,7 @@ from apportion.games.estimators import (
     permutations,
     polynomial,
     regression,
+    regression_msr,
     stratified,
     sweeps,
 )
@@ -37,6 +38,7 @@ CATALOGUE = (
     polynomial.KADD,
     polynomial.UNANIMITY,
     regression.KERNEL_BANZHAF,
+    regression_msr.REGRESSION_MSR,
     heuristics.DIVISIVE,
     heuristics.LOO,
 )

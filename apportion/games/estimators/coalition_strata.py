@@ -80,17 +80,27 @@ def _log_neighbouring_deviations(strata: Strata) -> Floats:
     return np.asarray(np.log(np.maximum(variances, np.finfo(float).tiny)) / 2)
 
 
+def _by_presence(n: int, seen: _Observed, paired: bool) -> Strata:
+    """Column s holds the coalitions of s others with the player, and column n + s those without it."""
+    counts, means, squares = np.zeros((3, n, 2 * n))
+    for size in range(1, n // 2 + 1 if paired else n):
+        members, payoffs = seen.coalitions[seen.sizes == size], seen.payoffs[seen.sizes == size]
+        sides = [(size - 1, members), (n + size, ~members)]
+        if paired and 2 * size == n:
+            # Both halves have the same size: see each pair from the half that has the player.
+            sides, payoffs = [(size - 1, np.vstack([members, ~members]))], np.append(payoffs, -payoffs)
+        centre = payoffs.mean()
+        for column, side in sides:
+            count, first, second = np.vander(payoffs - centre, 3, increasing=True).T @ side
+            counts[:, column], means[:, column] = count, centre + first / count
+            squares[:, column] = np.maximum(second - first**2 / count, 0.0)
+    return Strata(counts, means, squares)
+
+
 def _conclude(task: Task, evidence: Evidence, paired: bool) -> Estimate:
     n, seen = task.n, _Observed.read(evidence, paired)
     weights, population = task.aggregator.size_weights(n), capacities(n - 1)
-    # Column s holds the coalitions of s others with the player, and column n + s those without it.
-    columns = np.where(seen.coalitions, seen.sizes[:, None] - 1, seen.sizes[:, None] + n)
-    payoffs = np.broadcast_to(seen.payoffs[:, None], columns.shape)
-    if paired and n % 2 == 0:
-        # Both halves have the same size: see the pair from the half that has the player.
-        turned = columns == n + n // 2
-        columns, payoffs = np.where(turned, n // 2 - 1, columns), np.where(turned, -payoffs, payoffs)
-    strata = Strata.of((n, 2 * n), np.arange(n), columns, payoffs)
+    strata = _by_presence(n, seen, paired)
     signed = np.concatenate([weights, -weights])
     values = strata.means @ signed + weights[-1] * evidence.total
     by_size = seen.by_size()

@@ -42,18 +42,22 @@ def _shares(task: Task) -> list[float]:
     return [1 / rounds] * rounds
 
 
+def _band_cost(task: Task) -> int:
+    """The budget at which even the smallest round can give every player two samples, and so a variance."""
+    return ceil(4 * task.n / min(_shares(task)) - 1e-9)
+
+
 def _sample(
     task: Task, rng: np.random.Generator, spread: Spread | None = None, banded: bool = True
 ) -> Sampler:
     n, shares = task.n, _shares(task)
-    # Two samples give a stratum its variance. Adapting needs a third that is free to go elsewhere.
-    per_band = 2 * n * (3 if spread else 2)
     bands = (
-        Bands.within(task, int(min(shares) * (task.budget - 2)), per_band) if banded else Bands.whole(task)
+        Bands.within(task, _band_cost(task), slack=1.5 if spread else 1.0) if banded else Bands.whole(task)
     )
     purse, priorities = Purse(n), np.tile(bands.uncertain, (n, 1))
     for index, share in enumerate(shares):
-        allowance = int((task.budget - purse.spent) * share / sum(shares[index:]) + 1e-6)
+        once = 0 if index else n * int(bands.settled.sum())
+        allowance = once + int((task.budget - purse.spent - once) * share / sum(shares[index:]) + 1e-6)
         draws = _draw_round(bands, priorities, 1 if index else 2, purse, allowance, rng)
         evidence = yield Draws(draws.coalitions, {**draws.notes, "share": np.array([share])})
         if spread and index + 1 < len(shares):
@@ -134,7 +138,7 @@ STRATIFIED = Estimator(
     summary="Samples each player's contributions evenly across coalition sizes.",
     sample=_sample,
     conclude=_conclude,
-    minimum_budget=lambda task: 2 + ceil(4 * task.n / min(_shares(task)) - 1e-6),
+    minimum_budget=lambda task: 2 + _band_cost(task),
     minimum_budget_formula="4n + 2",
     space="n^2",
     unbiased=True,

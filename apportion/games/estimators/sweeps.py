@@ -44,7 +44,7 @@ def _draw(
 
 
 def _sample_structured(task: Task, rng: np.random.Generator) -> Sampler:
-    n, bands = task.n, Bands.within(task, task.budget - 2, 2 * (task.n + 1))
+    n, bands = task.n, Bands.within(task, 2 * (task.n + 1))
 
     def sweeps(strata: Integers) -> Coalitions:
         holders = rng.integers(n, size=len(strata))

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from apportion.games.aggregators import Floats, Integers
 from apportion.games.estimator import Task
@@ -20,17 +21,17 @@ class Bands:
         return cls(task.aggregator.size_weights(task.n), np.array([0, task.n]))
 
     @classmethod
-    def within(cls, task: Task, allowance: int, cost: int) -> "Bands":
-        """Bands of about equal weight, at `cost` evaluations each.
+    def within(cls, task: Task, cost: int, slack: float = 1.0) -> "Bands":
+        """Bands of about equal weight. Each needs `cost` evaluations, and should get `slack` times that.
 
-        The first and last size hold one contribution per player. Where they matter and the allowance
+        The first and last size hold one contribution per player. Where they matter and the budget
         permits, they stand alone, and n evaluations settle each.
         """
-        n, weights = task.n, task.aggregator.size_weights(task.n)
+        n, allowance, weights = task.n, task.budget - 2, task.aggregator.size_weights(task.n)
         first, last = (int(weight > 0.5 / n) for weight in weights[[0, -1]])
         if allowance - (first + last) * n < cost:
             first = last = 0
-        count = max(1, (allowance - (first + last) * n) // cost)
+        count = max(1, int((allowance - (first + last) * n) // (cost * slack)))
         inner = weights[first : n - last]
         labels = np.minimum((np.cumsum(inner) - inner / 2) / inner.sum() * count, count - 0.5).astype(int)
         cuts = first + 1 + np.flatnonzero(np.diff(labels))
@@ -41,9 +42,14 @@ class Bands:
         return np.add.reduceat(self.size_weights, self.edges[:-1])
 
     @property
+    def settled(self) -> NDArray[np.bool_]:
+        """Which bands have only one contribution per player."""
+        return (self.edges[1:] == 1) | (self.edges[:-1] == len(self.size_weights) - 1)
+
+    @property
     def uncertain(self) -> Floats:
-        """The weights, with zero for a band that one sample settles."""
-        return self.weights * ((self.edges[1:] > 1) & (self.edges[:-1] < len(self.size_weights) - 1))
+        """The weights, with zero for the settled bands."""
+        return self.weights * ~self.settled
 
     def draw_sizes(self, bands: Integers, rng: np.random.Generator) -> Integers:
         """One size from each of these bands, by weight."""

@@ -29,18 +29,20 @@ class Purse:
         the run and is dropped. The rest would have fitted in any order, so they stay exchangeable and
         their mean is unbiased, although their number depends on what was drawn.
         """
-        cap, batches, start, wanted = self.spent + allowance, [], 0, 1
+        known, cap = self._known.copy(), self.spent + allowance
+        batches: list[Coalitions] = []
+        start, wanted = 0, 1
         while start < available:
             batch = draw(start, min(start + wanted, available))
             units, rows, n = batch.shape
             keys = pack(batch.reshape(-1, n))
             for unit in range(units):
-                self._known.update(keys[unit * rows : (unit + 1) * rows])
-                if len(self._known) > cap:
+                known.update(keys[unit * rows : (unit + 1) * rows])
+                if len(known) > cap:
                     return np.concatenate([*batches, batch[:unit]])
             batches.append(batch)
             start += units
-            wanted = (cap - self.spent) // rows + start // 8 + 2
+            wanted = (cap - len(known)) // rows + start // 8 + 2
         return np.concatenate(batches)
 
 

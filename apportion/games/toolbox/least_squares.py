@@ -13,8 +13,9 @@ from apportion.games.aggregators import Floats
 Features = NDArray[np.int8]
 """Small whole numbers, which keeps a long sample at one byte per cell."""
 
-# Relative to the mean weight of a coefficient. It settles only what the sample leaves undetermined.
+# Relative to the weight of all rows. It settles only what the sample leaves undetermined.
 _RIDGE = 1e-9
+_BINDING = np.log(1e6)
 
 
 def blocks(features: Features | NDArray[np.bool_]) -> Iterator[tuple[slice, Floats]]:
@@ -50,14 +51,14 @@ class Fit:
 
 
 def fit(features: Features, targets: Floats, log_weights: Floats, penalties: Floats | float = 0.0) -> Fit:
-    """Minimize the weighted squared error. A row of infinite weight is met exactly.
+    """Minimize the weighted squared error. A row of overwhelming weight is met exactly.
 
     A penalty on a squared coefficient is counted in rows of average weight.
     """
-    binding, width = np.isposinf(log_weights), features.shape[1]
-    weights = np.zeros(len(targets))
-    weights[~binding] = np.exp(log_weights[~binding] - log_weights[~binding].max())
-    weights /= weights.mean()
+    # The empty and the full coalition can outweigh the rest by any factor, so neither sets the scale.
+    relative, width = log_weights - np.partition(log_weights, -3)[-3], features.shape[1]
+    binding = relative > _BINDING
+    weights = np.exp(np.where(binding, -np.inf, relative)) / np.exp(np.minimum(relative, 0.0)).mean()
     # Constrained rows have no residual, so weighting them too changes nothing but the conditioning.
     roots = np.sqrt(weights + binding)
     gram, right = np.zeros((width, width), order="F"), np.zeros(width)
@@ -65,7 +66,7 @@ def fit(features: Features, targets: Floats, log_weights: Floats, penalties: Flo
         block *= roots[rows, None]
         gram = dsyrk(1.0, block.T, beta=1.0, c=gram, overwrite_c=True)
         right += (roots[rows] * targets[rows]) @ block
-    ridge = _RIDGE * float(np.trace(gram)) / width
+    ridge = _RIDGE * len(targets)
     gram[np.diag_indices(width)] += ridge + penalties
     factor, _ = cho_factor(gram, overwrite_a=True, check_finite=False)
     equations = NormalEquations(factor, features[binding].astype(float), ridge)

@@ -8,6 +8,10 @@ from apportion.games.aggregators import Floats, Integers
 from apportion.games.estimator import Estimate
 from apportion.games.toolbox.intervals import with_intervals
 
+# Contributions are mostly small and sometimes large, so a short sample usually understates its variance, and
+# plain 95% intervals cover about 85%. Each player borrows this many samples with the average player's variance.
+_BORROWED = 3
+
 
 @dataclass(frozen=True)
 class Strata:
@@ -42,9 +46,8 @@ class Strata:
 
 def summed(values: Floats, terms: Floats, freedom: Floats) -> Estimate:
     """Values whose variances are the row sums of independent terms, by the Welch-Satterthwaite rule."""
-    variances = terms.sum(axis=1)
+    variances, samples = terms.sum(axis=1), np.maximum(freedom.sum(axis=1), 1)
     shares = terms / np.maximum(variances, np.finfo(float).tiny)[:, None]
-    concentration = np.sum(shares**2 / np.maximum(freedom, 1), axis=1)
-    return with_intervals(
-        values, variances, 1 / np.maximum(concentration, 1 / np.maximum(freedom.sum(axis=1), 1))
-    )
+    concentration = np.maximum(np.sum(shares**2 / np.maximum(freedom, 1), axis=1), 1 / samples)
+    borrowed = variances.mean() * _BORROWED / (samples + _BORROWED)
+    return with_intervals(values, variances + borrowed, 1 / concentration + _BORROWED)
