@@ -1,4 +1,4 @@
-"""JSON over HTTP for model servers: bounded concurrency, kept connections, and retries that obey the server."""
+"""JSON over HTTP for model servers: bounded concurrency, kept connections, retries that obey the server."""
 
 import time
 from collections.abc import Callable, Sequence
