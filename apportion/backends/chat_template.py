@@ -69,7 +69,7 @@ class ChatTemplate:
             for answer in (message, Message("assistant", "\0"))
         )
         opening, _, closing = ordinary.partition("\0")
-        return turn[len(commonprefix([turn, opening])) :].removesuffix(closing)
+        return turn[len(commonprefix([turn, opening])) :].removesuffix(closing)  # noqa: RUF071
 
     def _choose_rewrites(self, probe: Conversation) -> tuple[Rewrite, ...]:
         for size in range(len(REWRITES) + 1):
@@ -83,7 +83,7 @@ class ChatTemplate:
         )
 
     def _shows(self, probe: Conversation, rewrites: tuple[Rewrite, ...] = ()) -> bool:
-        """Whether every field of the probe arrives, under a role of its own, and emptied messages render too."""
+        """Whether each field of the probe arrives under its own role, and emptied messages render too."""
         rewritten = _apply(rewrites, probe)
         emptied = probe._replace(messages=tuple(message._replace(content="") for message in probe.messages))
         text = self._try(rewritten)

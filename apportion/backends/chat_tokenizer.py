@@ -5,18 +5,15 @@ import re
 import secrets
 from collections.abc import Sequence
 from itertools import chain, takewhile
-from pathlib import Path
 from typing import Any
 
-from huggingface_hub import snapshot_download
 from tokenizers import Tokenizer
 
 from apportion.backends.chat_template import ChatTemplate
-from apportion.errors import BackendError
+from apportion.backends.tokenizer_files import read_tokenizer
 from apportion.prompts.conversation import Conversation, Message
 from apportion.prompts.plain import plain_answer, transcript
 
-FILES = ["tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja"]
 # Added tokens such as <tool_call> steer a model without being flagged special. Runs of spaces do not.
 MARKUP = re.compile(r"<.+>|\[.+\]")
 
@@ -29,24 +26,12 @@ class ChatTokenizer:
     """
 
     def __init__(self, model_id: str, revision: str = "main") -> None:
-        self.folder = Path(model_id)
-        self.commit: str | None = None
-        """The hub's commit hash. A folder has none."""
-        if not self.folder.is_dir():
-            self.folder = Path(snapshot_download(model_id, revision=revision, allow_patterns=FILES))
-            self.commit = self.folder.name
-        if not (definition := self._read("tokenizer.json")):
-            raise BackendError(f"{model_id} has no tokenizer.json. Save one with `save_pretrained`.")
-        config = json.loads(self._read("special_tokens_map.json") or "{}")
-        config |= json.loads(self._read("tokenizer_config.json") or "{}")
-        names = _token_names(config)
-        source = self._read("chat_template.jinja") or config.get("chat_template")
-        if isinstance(source, list):
-            source = {entry["name"]: entry["template"] for entry in source}["default"]
-        self._template = ChatTemplate(source, names) if source else None
+        files = read_tokenizer(model_id, revision)
+        self.commit = files.commit
+        self._template = ChatTemplate(files.template, files.token_names) if files.template else None
         self._secret = f"Q{secrets.randbits(96)}Z"
-        self._load_aliased(json.loads(definition))
-        end = self._controls.get(names.get("eos_token", ""))
+        self._load_aliased(files.definition)
+        end = self._controls.get(files.token_names.get("eos_token", ""))
         self.end_id: int | None = end["id"] if end else None
 
     def render(self, conversation: Conversation) -> str:
@@ -79,11 +64,8 @@ class ChatTokenizer:
         text: str = self._tokenizer.decode([self._alias_ids.get(token, token) for token in ids])
         return self._aliases.sub(lambda match: self._contents[int(match[1])], text)
 
-    def _read(self, name: str) -> str:
-        return path.read_text("utf-8") if (path := self.folder / name).exists() else ""
-
     def _real(self, ids: list[int]) -> list[int]:
-        return list(map(self._real_ids.get, ids, ids))
+        return [self._real_ids.get(token, token) for token in ids]
 
     def _load_aliased(self, definition: dict[str, Any]) -> None:
         added = definition["added_tokens"]
@@ -96,7 +78,7 @@ class ChatTokenizer:
                 definition["model"]["vocab"]
             ):
                 definition["model"]["vocab"][token["id"]][0] = token["content"]
-        self._tokenizer = Tokenizer.from_str(json.dumps(definition | {"truncation": None, "padding": None}))
+        self._tokenizer = Tokenizer.from_str(json.dumps(definition))
         # An added token that the model's vocabulary lacks is numbered on loading, so aliases shift its id.
         self._alias_ids = {token["id"]: self._tokenizer.token_to_id(token["content"]) for token in added}
         self._real_ids = {alias: real for real, alias in self._alias_ids.items() if alias != real}
@@ -129,10 +111,3 @@ class ChatTokenizer:
 
     def _unescape(self, text: str) -> str:
         return self._escaped.sub(lambda match: chr(int(match[1])), text)
-
-
-def _token_names(config: dict[str, Any]) -> dict[str, str]:
-    """`eos_token` and its like, which older files hold as objects."""
-    tokens = {key: value for key, value in config.items() if key.endswith("_token")}
-    texts = {key: value["content"] if isinstance(value, dict) else value for key, value in tokens.items()}
-    return {key: text for key, text in texts.items() if isinstance(text, str)}

@@ -14,7 +14,9 @@ Path = NDArray[np.int64]
 """The slot of each token, from the root of the tree to some node."""
 
 # Fetching a key from the pool costs as much as showing it to this many tokens.
-FETCH_COST = 8
+FETCH_COST = 5
+# While the scores fit in the processor's cache, two plain products beat PyTorch's fused attention.
+CACHED_SCORES = 4_000_000
 
 
 class Branch(NamedTuple):
@@ -34,9 +36,9 @@ class TreeAttention:
     """
 
     def __init__(self, branches: Sequence[Branch], pool: Tensor, heads: int) -> None:
-        """`pool` is (layers, slots, keys then values, key heads, head size)."""
+        """`pool` is (layers, keys then values, key heads, slots, head size)."""
         self._pool = pool
-        capacity, group = pool.shape[1], heads // pool.shape[3]
+        key_heads, capacity = pool.shape[2:4]
         lengths = np.array([len(branch.path) for branch in branches])
         counts = np.array([len(branch.tokens) for branch in branches])
         paths = np.full((len(branches), lengths.max()), -1)
@@ -49,38 +51,46 @@ class TreeAttention:
         self.tokens = self._tensor(np.concatenate([branch.tokens for branch in branches]))
         self.positions = self._tensor(positions)
         self.wanted = self._tensor(np.flatnonzero(wanted))
-        self._slots = self._tensor(paths[owners, positions])
+        # Seen as one table of rows, a layer holds a slot once for each head's keys and each head's values.
+        offsets = self._tensor(np.arange(2 * key_heads) * capacity)
+        self._new = self._tensor(paths[owners, positions])[:, None] + offsets
 
         # The last token is repeated to fill the last block.
         self._blocks, self._size = _block_shape(paths, total)
         padded = np.minimum(np.arange(self._blocks * self._size), total - 1)
-        owners, positions = (array[padded].reshape(self._blocks, -1) for array in (owners, positions))
-        slots, depths = _ancestors(paths, owners, positions, capacity)
-        self._keys = self._tensor(np.where(slots < 0, slots[:, :1], slots).ravel())
+        block_owners, block_positions = (
+            array[padded].reshape(self._blocks, -1) for array in (owners, positions)
+        )
+        slots, depths = _ancestors(paths, block_owners, block_positions, capacity)
+        self._seen = (
+            offsets[:, None] + self._tensor(np.where(slots < 0, slots[:, :1], slots).ravel())
+        ).ravel()
         depth = self._tensor(depths)[:, None]
-        on_path = self._tensor(paths)[self._tensor(owners)[..., None], depth] == self._tensor(slots)[:, None]
-        visible = on_path & (depth <= self._tensor(positions)[..., None])
-        # Rows of the mask start on a 16-element boundary, as CUDA's fused attention needs.
-        mask = pool.new_zeros(self._blocks, 1, self._size * group, -(-slots.shape[1] // 16) * 16)
-        self._mask = mask[..., : slots.shape[1]]
-        self._mask.masked_fill_(~visible.repeat_interleave(group, dim=1)[:, None], -torch.inf)
+        on_path = (
+            self._tensor(paths)[self._tensor(block_owners)[..., None], depth] == self._tensor(slots)[:, None]
+        )
+        visible = on_path & (depth <= self._tensor(block_positions)[..., None])
+        self._mask = pool.new_zeros(visible.shape).masked_fill_(~visible, -torch.inf)
+        self._mask = self._mask.repeat_interleave(heads // key_heads, dim=1)[None]
 
     def __call__(self, layer: int, queries: Tensor, keys_values: Tensor) -> Tensor:
-        """Store (tokens, 2, key heads, head size), and attend with (tokens, heads, head size)."""
-        store = self._pool[layer]
-        store[self._slots] = keys_values
-        total, (key_heads, width) = len(queries), store.shape[2:]
-        seen = store.index_select(0, self._keys).view(self._blocks, -1, 2, key_heads, width)
-        keys, values = seen.permute(2, 0, 3, 1, 4)
+        """Store (tokens, 2 x key heads, head size), and attend with (tokens, heads, head size)."""
+        _, _, key_heads, _, width = self._pool.shape
+        table = self._pool[layer].view(-1, width)
+        table[self._new] = keys_values
+        keys, values = table.index_select(0, self._seen).view(2, key_heads, self._blocks, -1, width)
+        total, padded = len(queries), self._blocks * self._size
+        if padded > total:
+            queries = functional.pad(queries, (0, 0, 0, 0, 0, padded - total))
         # Heads that share their keys become extra rows of one head, so that no key is copied for them.
-        rows = functional.pad(queries, (0, 0, 0, 0, 0, self._blocks * self._size - total))
-        rows = rows.view(self._blocks, self._size, key_heads, -1, width).transpose(1, 2).flatten(2, 3)
-        mixed = functional.scaled_dot_product_attention(rows, keys, values, self._mask)
-        return (
-            mixed.unflatten(2, (self._size, -1))
-            .transpose(1, 2)
-            .reshape(self._blocks * self._size, -1)[:total]
-        )
+        rows = queries.view(padded, key_heads, -1).transpose(0, 1).reshape(key_heads, self._blocks, -1, width)
+        if rows.is_cpu and rows.dtype == torch.float32 and key_heads * self._mask.numel() <= CACHED_SCORES:
+            scores = rows @ keys.mT
+            torch.add(self._mask, scores, alpha=width**-0.5, out=scores)
+            mixed = torch.softmax(scores, dim=-1, out=scores) @ values
+        else:
+            mixed = functional.scaled_dot_product_attention(rows, keys, values, self._mask)
+        return mixed.reshape(key_heads, padded, -1).transpose(0, 1).reshape(padded, -1)[:total]
 
     def _tensor(self, array: NDArray[np.int64]) -> Tensor:
         return torch.from_numpy(array).to(self._pool.device)
@@ -103,7 +113,8 @@ def _ancestors(
         block[row] * capacity + paths[owners[block, last][row], depth], return_index=True
     )
     counts = np.bincount(codes // capacity)
-    filled = np.arange(counts.max()) < counts[:, None]
+    # Vector units, and the mask of CUDA's fused attention, want whole multiples of 8.
+    filled = np.arange(-(-counts.max() // 8) * 8) < counts[:, None]
     slots, depths = np.full(filled.shape, -1), np.zeros(filled.shape, np.int64)
     slots[filled], depths[filled] = codes % capacity, depth[first]
     return slots, depths

@@ -3,8 +3,9 @@
 from collections import Counter
 from collections.abc import Generator, Sequence
 from importlib.metadata import version
+from pathlib import Path
 from time import monotonic
-from typing import Any, Never, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -13,12 +14,13 @@ from apportion.backends.base import Generation, Scores, Stream
 from apportion.backends.chat_tokenizer import ChatTokenizer
 from apportion.backends.declarations import TransformersModel
 from apportion.backends.local import scoring
+from apportion.backends.local.linear import Linear, OneDnnLinear
 from apportion.backends.local.loading import context_length, folder_digest, load_model
 from apportion.backends.local.network import lean_network
 from apportion.backends.local.plain_runner import PlainRunner
 from apportion.backends.local.runner import Decoding, Runner
-from apportion.backends.local.tree import Sizes
-from apportion.backends.local.tree_runner import CPU_SIZES, GPU_SIZES, TreeRunner
+from apportion.backends.local.tree_runner import TreeRunner
+from apportion.backends.local.tuning import Tuning, tuning_for
 from apportion.errors import BackendError, RequestError
 from apportion.prompts.conversation import Conversation, Message
 
@@ -29,25 +31,26 @@ TOKENIZER_BATCH = 512
 
 
 class LocalModel:
-    def __init__(self, declaration: TransformersModel, sizes: Sizes | None = None) -> None:
-        """`sizes` replaces the device's usual batch sizes."""
+    def __init__(self, declaration: TransformersModel, tuning: Tuning | None = None) -> None:
+        """`tuning` replaces what suits the device."""
         try:
             self._tokenizer = ChatTokenizer(declaration.model_id, declaration.revision)
             model = load_model(declaration, self._tokenizer.commit)
         except (OSError, ValueError) as error:
             raise BackendError(f"Cannot load {declaration.model_id}: {error}") from error
-        network = lean_network(model)
-        sizes = sizes or (CPU_SIZES if model.device.type == "cpu" else GPU_SIZES)
-        self._runner: Runner = TreeRunner(network, sizes) if network else PlainRunner(model)
+        tuning = tuning or tuning_for(model.device, model.dtype)
+        network = lean_network(model, OneDnnLinear if tuning.onednn else Linear)
+        self._runner: Runner = TreeRunner(network, tuning) if network else PlainRunner(model)
         self._context = context_length(model)
         ends = np.ravel([model.generation_config.eos_token_id]).tolist()
         self._stops = frozenset(token for token in (*ends, self._tokenizer.end_id) if token is not None)
         self._usage = Counter(prompt_tokens=0, completion_tokens=0)
         self._description = {
-            "revision": self._tokenizer.commit or folder_digest(self._tokenizer.folder),
+            "revision": self._tokenizer.commit or folder_digest(Path(declaration.model_id)),
             "dtype": declaration.dtype,
             "device": str(model.device),
             "path": "prefix_tree" if network else "plain",
+            "onednn": bool(network and tuning.onednn),
             "libraries": {name: version(name) for name in ("torch", "transformers", "tokenizers", "jinja2")},
         }
 
@@ -55,7 +58,7 @@ class LocalModel:
         return self._description | {"threads": torch.get_num_threads()}
 
     def usage(self) -> dict[str, int]:
-        """As a server would count: shared tokens count for each prompt, and forced answers as prompt tokens."""
+        """As a server counts: shared tokens for each prompt, and forced answers as prompt tokens."""
         return dict(self._usage)
 
     def answer_text(self, answer: Message) -> str:
@@ -102,7 +105,7 @@ class LocalModel:
 
     def _tokenize(
         self, prompts: Sequence[Conversation], answer_length: int
-    ) -> Generator[list[Never], None, list[list[int]]]:
+    ) -> Generator[list[Any], None, list[list[int]]]:
         ids: list[list[int]] = []
         for start in range(0, len(prompts), TOKENIZER_BATCH):
             if start:
@@ -112,8 +115,8 @@ class LocalModel:
         if self._context and longest + answer_length > self._context:
             raise RequestError(
                 "snapshot",
-                f"The prompt's {longest} tokens and the answer's {answer_length} exceed the model's context of "
-                f"{self._context}. Shorten the conversation or the answer, or pick a model with a longer context.",
+                f"The prompt's {longest} tokens and the answer's {answer_length} exceed the model's context "
+                f"of {self._context}. Shorten them, or pick a model with a longer context.",
             )
         return ids
 

@@ -2,33 +2,20 @@
 
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Never
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from apportion.backends.local.attention import TreeAttention
+from apportion.backends.local.linear import Linear, fused
 
 Function = Callable[[Tensor], Tensor]
 
 LLAMA_FAMILY = {"llama", "mistral", "qwen2", "qwen3"}
 # Other kinds of rotary scaling change with the length of the sequence.
 FIXED_ROTATIONS = {"default", "linear", "llama3", "yarn"}
-
-
-class Linear(NamedTuple):
-    weight: Tensor
-    """(outputs, inputs)"""
-    bias: Tensor | None
-
-    def __call__(self, rows: Tensor) -> Tensor:
-        return functional.linear(rows, self.weight, self.bias)
-
-    def add_to(self, total: Tensor, rows: Tensor) -> None:
-        total.addmm_(rows, self.weight.T)
-        if self.bias is not None:
-            total += self.bias
 
 
 class Layer(NamedTuple):
@@ -53,18 +40,18 @@ class Network:
     key_heads: int
     head_size: int
 
-    def forward(self, attention: TreeAttention) -> Generator[list[Never], None, Tensor]:
-        """Return the wanted tokens' final states. An empty chunk follows each layer, so that a job can stop."""
+    def forward(self, attention: TreeAttention) -> Generator[list[Any], None, Tensor]:
+        """Return the wanted tokens' final states. An empty chunk after each layer lets a job stop."""
         hidden = self.embed(attention.tokens, attention.positions)
         rotation = self.rotary and self.rotary(hidden, attention.positions[None])
         for number, layer in enumerate(self.layers):
-            projected = layer.qkv(layer.attention_norm(hidden)).unflatten(1, (-1, self.head_size))
+            projected = layer.qkv(layer.attention_norm(hidden)).view(len(hidden), -1, self.head_size)
             queries, keys, _ = projected.split([self.heads, self.key_heads, self.key_heads], dim=1)
             for norm, part in zip(layer.head_norms, (queries, keys), strict=False):
                 part.copy_(norm(part))
             if rotation:
                 _rotate(projected[:, : -self.key_heads], *rotation)
-            mixed = attention(number, queries, projected[:, self.heads :].unflatten(1, (2, -1)))
+            mixed = attention(number, queries, projected[:, self.heads :])
             if layer is self.layers[-1]:
                 # Later tokens read only this layer's keys and values.
                 hidden, mixed = hidden[attention.wanted], mixed[attention.wanted]
@@ -74,7 +61,7 @@ class Network:
         return self.norm(hidden)
 
 
-def lean_network(model: Any) -> Network | None:
+def lean_network(model: Any, linear: type[Linear]) -> Network | None:
     """A transformers model's weights as a `Network`, unless a prefix tree might give it wrong numbers."""
     config = model.config
     if getattr(config, "quantization_config", None) or not getattr(config, "is_causal", True):
@@ -84,7 +71,7 @@ def lean_network(model: Any) -> Network | None:
         and config.scale_attn_weights
         and not config.scale_attn_by_inverse_layer_idx
     ):
-        return _gpt2(model)
+        return _gpt2(model, linear)
     if (
         config.model_type in LLAMA_FAMILY
         and config.hidden_act == "silu"
@@ -92,22 +79,22 @@ def lean_network(model: Any) -> Network | None:
         and config.rope_parameters["rope_type"] in FIXED_ROTATIONS
         and config.rope_parameters.get("partial_rotary_factor", 1) == 1
     ):
-        return _llama(model)
+        return _llama(model, linear)
     return None
 
 
-def _llama(model: Any) -> Network:
+def _llama(model: Any, linear: type[Linear]) -> Network:
     def layer(block: Any) -> Layer:
         attention, mlp = block.self_attn, block.mlp
-        gate, up = _fuse(mlp.gate_proj), _fuse(mlp.up_proj)
+        gate, up = linear(*fused(mlp.gate_proj)), linear(*fused(mlp.up_proj))
         return Layer(
             _rms_norm(block.input_layernorm),
-            _fuse(attention.q_proj, attention.k_proj, attention.v_proj),
+            linear(*fused(attention.q_proj, attention.k_proj, attention.v_proj)),
             (attention.q_norm, attention.k_norm) if hasattr(attention, "q_norm") else (),
-            _fuse(attention.o_proj),
+            linear(*fused(attention.o_proj)),
             _rms_norm(block.post_attention_layernorm),
-            lambda rows: functional.silu(gate(rows), inplace=True).mul_(up(rows)),
-            _fuse(mlp.down_proj),
+            lambda rows: functional.silu(gate.wide(rows), inplace=True).mul_(up.wide(rows)),
+            linear(*fused(mlp.down_proj)),
         )
 
     body, config = model.model, model.config
@@ -116,20 +103,22 @@ def _llama(model: Any) -> Network:
         body.rotary_emb,
         [layer(block) for block in body.layers],
         _rms_norm(body.norm),
-        _fuse(model.lm_head),
+        linear(model.lm_head.weight),
         config.num_attention_heads,
         config.num_key_value_heads,
         body.layers[0].self_attn.head_dim,
     )
 
 
-def _gpt2(model: Any) -> Network:
+def _gpt2(model: Any, linear: type[Linear]) -> Network:
     def layer(block: Any) -> Layer:
         parts = block.attn.c_attn, block.attn.c_proj, block.mlp.c_fc, block.mlp.c_proj
-        qkv, output, expand, contract = (Linear(part.weight.T, part.bias) for part in parts)
+        qkv, output, expand, contract = (linear(part.weight.T, part.bias) for part in parts)
         # The same function as one kernel.
         activate = torch.nn.GELU("tanh") if config.activation_function == "gelu_new" else block.mlp.act
-        return Layer(block.ln_1, qkv, (), output, block.ln_2, lambda rows: activate(expand(rows)), contract)
+        return Layer(
+            block.ln_1, qkv, (), output, block.ln_2, lambda rows: activate(expand.wide(rows)), contract
+        )
 
     body, config = model.transformer, model.config
     return Network(
@@ -137,25 +126,20 @@ def _gpt2(model: Any) -> Network:
         None,
         [layer(block) for block in body.h],
         body.ln_f,
-        _fuse(model.lm_head),
+        linear(model.lm_head.weight),
         config.n_head,
         config.n_head,
         config.n_embd // config.n_head,
     )
 
 
-def _fuse(*parts: Any) -> Linear:
-    """One product for several `nn.Linear`s of the same input. They become views of it, so nothing is held twice."""
-    if len(parts) == 1:
-        return Linear(parts[0].weight, parts[0].bias)
-    weight = torch.cat([part.weight for part in parts])
-    for part, view in zip(parts, weight.split([part.out_features for part in parts]), strict=True):
-        part.weight.data = view
-    return Linear(weight, None if parts[0].bias is None else torch.cat([part.bias for part in parts]))
-
-
 def _rms_norm(module: Any) -> Function:
-    return lambda rows: functional.rms_norm(rows, module.weight.shape, module.weight, module.variance_epsilon)
+    def normalize(rows: Tensor) -> Tensor:
+        length: Tensor = torch.linalg.vector_norm(rows, dim=-1, keepdim=True, dtype=torch.float32)
+        scale = (length.square() / rows.shape[-1] + module.variance_epsilon).rsqrt()
+        return (rows * scale).to(rows.dtype).mul_(module.weight)
+
+    return normalize
 
 
 def _rotate(heads: Tensor, cos: Tensor, sin: Tensor) -> None:

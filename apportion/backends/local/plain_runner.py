@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from functools import partial
 from itertools import groupby
 from threading import Event
-from typing import Any, Never, TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -26,8 +26,8 @@ class PlainRunner:
         # A forward pass cannot yield, so it runs in a thread while the caller is kept informed.
         self._thread = ThreadPoolExecutor(1)
 
-    def logits(self, states: Tensor) -> Tensor:
-        return states.float()
+    def logits(self, states: Tensor) -> Iterator[Tensor]:
+        return (tile.to(torch.float32, copy=True) for tile in torch.split(states, 4096, dim=1))
 
     def states(self, queries: Sequence[Query]) -> Stream[Tensor]:
         for batch in _batches([query.tokens for query in queries], 0):
@@ -72,7 +72,7 @@ class PlainRunner:
             completions.append(Completion(row[:length], logprobs[:length] if decoding.logprobs else []))
         return completions
 
-    def _await(self, work: Callable[[], T]) -> Generator[list[Never], None, T]:
+    def _await(self, work: Callable[[], T]) -> Generator[list[Any], None, T]:
         future = self._thread.submit(torch.inference_mode()(work))
         while not wait([future], timeout=0.25).done:
             yield []

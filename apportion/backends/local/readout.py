@@ -1,44 +1,62 @@
-"""From final states to log-probabilities, a few rows at a time: a row of logits is as long as the vocabulary."""
+"""From final states to log-probabilities, a tile of the vocabulary at a time to keep memory small."""
 
-from collections.abc import Iterator
-from math import log
+from itertools import product
 
 import torch
 from torch import Tensor
 
 from apportion.backends.local.runner import Runner
 
+WHOLE_ROWS = 128
+
 
 def likeliest(runner: Runner, states: Tensor, with_logprobs: bool) -> tuple[list[int], list[float]]:
     """Each row's greedy token and, if asked for, its log-probability."""
-    tokens: list[int] = []
-    logprobs: list[float] = []
-    for rows in _slices(states):
-        logits = runner.logits(states[rows])
-        tokens += logits.argmax(dim=1).tolist()
+    peaks, tokens, totals, start = [], [], [], 0
+    for tile in runner.logits(states):
+        peak, place = tile.max(dim=1)
+        peaks.append(peak)
+        tokens.append(place + start)
+        start += tile.shape[1]
         if with_logprobs:
-            logprobs += logits.log_softmax(dim=1).amax(dim=1).tolist()
-    return tokens, logprobs
+            totals.append(_log_total(tile))
+    peak, best_tile = torch.stack(peaks).max(dim=0, keepdim=True)
+    logprobs = (peak[0] - torch.stack(totals).logsumexp(dim=0)).tolist() if with_logprobs else []
+    return torch.stack(tokens).gather(0, best_tile)[0].tolist(), logprobs
 
 
 def forced_logprobs(runner: Runner, states: Tensor, targets: Tensor) -> Tensor:
     """The log-probabilities of `targets`, which holds some tokens for each row."""
-    parts = [
-        runner.logits(states[rows]).log_softmax(dim=1).gather(1, targets[rows]) for rows in _slices(states)
-    ]
-    return torch.cat(parts)
+    chosen, totals, start = torch.zeros(targets.shape, device=targets.device), [], 0
+    for tile in runner.logits(states):
+        # A target's own tile is the last one to overwrite it.
+        chosen = tile.gather(1, (targets - start).clamp(0, tile.shape[1] - 1)).where(targets >= start, chosen)
+        start += tile.shape[1]
+        totals.append(_log_total(tile))
+    return chosen - torch.stack(totals).logsumexp(dim=0)[:, None]
 
 
 def divergences(runner: Runner, states: Tensor, reference: Tensor) -> Tensor:
-    """Jensen-Shannon divergences in nats between rows of `states` and the same rows of `reference`."""
-    parts = []
-    for rows in _slices(states):
-        p, q = (runner.logits(side[rows]).log_softmax(dim=1) for side in (states, reference))
-        mixture = torch.logaddexp(p, q) - log(2)
-        parts.append((p.exp() * (p - mixture) + q.exp() * (q - mixture)).nansum(dim=1) / 2)
-    return torch.cat(parts).clamp(min=0)
+    """Jensen-Shannon divergences in nats of (prompts, positions, width) from (positions, width)."""
+    # Each position is compared whole, so a part holds few enough rows for the entire vocabulary.
+    prompts, positions = min(len(states), WHOLE_ROWS), max(1, WHOLE_ROWS // (len(states) + 1))
+    result = torch.empty(states.shape[:2], device=states.device)
+    for first, position in product(range(0, len(states), prompts), range(0, len(reference), positions)):
+        part = slice(first, first + prompts), slice(position, position + positions)
+        rows = torch.cat([reference[None, part[1]], states[part]])
+        logits = torch.cat([tile.contiguous() for tile in runner.logits(rows.flatten(0, 1))], dim=1)
+        probabilities = torch.softmax(logits, dim=1, out=logits).view(*rows.shape[:2], -1)
+        own = _entropy(probabilities)
+        mixed = _entropy(probabilities[1:].lerp_(probabilities[:1], 0.5))
+        result[part] = mixed - (own[1:] + own[:1]) / 2
+    return result.clamp(min=0)
 
 
-def _slices(states: Tensor) -> Iterator[slice]:
-    size = 128 if states.is_cpu else 1024
-    return (slice(start, start + size) for start in range(0, len(states), size))
+def _entropy(probabilities: Tensor) -> Tensor:
+    return -(probabilities + 1e-30).log_().mul_(probabilities).sum(dim=-1)
+
+
+def _log_total(tile: Tensor) -> Tensor:
+    """`logsumexp` of each row, using the tile itself as scratch space."""
+    peak = tile.amax(dim=1, keepdim=True)
+    return tile.sub_(peak).exp_().sum(dim=1).log_() + peak[:, 0]

@@ -1,6 +1,6 @@
 """What the prefix tree and the plain path both offer, in token ids."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Protocol
 
 from torch import Tensor
@@ -32,8 +32,8 @@ class Runner(Protocol):
     def states(self, queries: Sequence[Query]) -> Stream[Tensor]:
         """For each query, one row for each wanted token, which `logits` turns into a prediction."""
 
-    def logits(self, states: Tensor) -> Tensor:
-        """In float32, one column for each token of the vocabulary."""
+    def logits(self, states: Tensor) -> Iterator[Tensor]:
+        """In float32, as fresh (rows, tokens) tiles that cover the vocabulary in order."""
 
     def complete(self, prompts: Sequence[list[int]], decoding: Decoding) -> Stream[Completion]:
         """Append the likeliest token until one of them stops the answer."""

@@ -3,7 +3,7 @@
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from itertools import compress, count
 from operator import ne
-from typing import NamedTuple, Never
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -12,19 +12,7 @@ from torch import Tensor
 from apportion.backends.local.attention import Branch, Path, TreeAttention
 from apportion.backends.local.network import Network
 from apportion.backends.local.runner import Query
-
-
-class Sizes(NamedTuple):
-    pass_tokens: int
-    """New tokens in one forward pass."""
-    trunk_step: int
-    """The prefix that a whole call shares is computed, and kept for the next call, in pieces of this length."""
-    pool_bytes: int
-    """For keys and values. It is exceeded only to hold a single sequence."""
-    rows: int
-    """Answers decoded together."""
-    idle_tokens: int
-    """A pass with fewer tokens than this is no quicker, so a draft can fill it for nothing."""
+from apportion.backends.local.tuning import Tuning
 
 
 class Leaf(NamedTuple):
@@ -40,9 +28,9 @@ def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
 class Tree:
     """Owns the pool of keys and values. It serves one call at a time."""
 
-    def __init__(self, network: Network, sizes: Sizes) -> None:
+    def __init__(self, network: Network, tuning: Tuning) -> None:
         self.network = network
-        self.sizes = sizes
+        self.tuning = tuning
         self._pool = self._new_pool(0)
         self._trunk: list[int] = []
         # The sequence that was added last. In sorted order, no other shares more with the next one.
@@ -51,20 +39,24 @@ class Tree:
         self._free: Path = np.arange(0)
 
     @property
+    def _capacity(self) -> int:
+        return self._pool.shape[3]
+
+    @property
     def free_slots(self) -> int:
         return len(self._free)
 
-    def start(self, queries: Sequence[Query], growth: int = 0) -> Iterator[list[Never]]:
+    def start(self, queries: Sequence[Query], growth: int = 0) -> Iterator[list[Any]]:
         """Make room for the longest query and `growth` more tokens, and compute the trunk that all share.
 
-        The trunk always takes the same passes and slots, so results do not depend on what an earlier call left.
+        The trunk always takes the same passes and slots, so no result depends on an earlier call.
         """
         slot_bytes = self._new_pool(1).nbytes
         longest = max(len(query.tokens) for query in queries) + growth
-        capacity = max(self.sizes.pool_bytes // slot_bytes, 2 * longest + self.sizes.pass_tokens)
-        if capacity != self._pool.shape[1]:
+        capacity = max(self.tuning.pool_bytes // slot_bytes, 2 * longest + self.tuning.pass_tokens)
+        if capacity != self._capacity:
             self._pool, self._trunk = self._new_pool(capacity), []
-        lowest, step = min(queries).tokens, self.sizes.trunk_step
+        lowest, step = min(queries).tokens, self.tuning.trunk_step
         length = min(shared_length(lowest, max(queries).tokens), *(len(q.tokens) - q.wanted for q in queries))
         self._trunk = self._trunk[: shared_length(self._trunk, lowest[:length]) // step * step]
         for end in range(len(self._trunk) + step, length + 1, step):
@@ -74,17 +66,17 @@ class Tree:
         self.keep([])
 
     def grow(self, queries: Iterable[tuple[int, Query]]) -> Iterator[list[Leaf]]:
-        """Add numbered queries in sorted order. Call `keep` after each chunk of leaves, to free their slots."""
+        """Add numbered queries in sorted order. After each chunk of leaves, `keep` frees their slots."""
         branches: list[Branch] = []
         ends: list[tuple[int, Path, int]] = []
-        room = self.sizes.pass_tokens
+        room = self.tuning.pass_tokens
         unclaimed: list[Tensor] = []
 
         def flush() -> Iterator[list[Leaf]]:
             unclaimed.append((yield from self.run(branches)))
             states = torch.cat(unclaimed)
             counts = [wanted for _, _, wanted in ends]
-            *parts, rest = states.split([*counts, len(states) - sum(counts)])
+            *parts, rest = torch.split(states, [*counts, len(states) - sum(counts)])
             leaves = [Leaf(number, path, part) for (number, path, _), part in zip(ends, parts, strict=True)]
             unclaimed[:], branches[:], ends[:] = [rest], [], []
             yield leaves
@@ -102,7 +94,7 @@ class Tree:
                     ends.append((number, self._path, wanted))
                 if not room:
                     yield from flush()
-                    room = self.sizes.pass_tokens
+                    room = self.tuning.pass_tokens
         if branches:
             yield from flush()
 
@@ -112,16 +104,16 @@ class Tree:
 
     def keep(self, paths: Iterable[Path]) -> None:
         """Free every slot that is neither on these paths nor on the last sequence's."""
-        free = np.ones(self._pool.shape[1], bool)
+        free = np.ones(self._capacity, bool)
         free[np.concatenate([self._path, *paths])] = False
         self._free = np.flatnonzero(free)
 
-    def run(self, branches: Sequence[Branch]) -> Generator[list[Never], None, Tensor]:
+    def run(self, branches: Sequence[Branch]) -> Generator[list[Any], None, Tensor]:
         return self.network.forward(TreeAttention(branches, self._pool, self.network.heads))
 
     def _new_pool(self, slots: int) -> Tensor:
         # Low slots are used first, so the pages of a pool that is never filled take no memory.
         network = self.network
         return network.head.weight.new_empty(
-            len(network.layers), slots, 2, network.key_heads, network.head_size
+            len(network.layers), 2, network.key_heads, slots, network.head_size
         )

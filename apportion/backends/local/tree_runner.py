@@ -14,10 +14,8 @@ from apportion.backends.local.attention import Branch, Path
 from apportion.backends.local.network import Network
 from apportion.backends.local.readout import likeliest
 from apportion.backends.local.runner import Completion, Decoding, Query
-from apportion.backends.local.tree import Sizes, Tree, shared_length
-
-CPU_SIZES = Sizes(pass_tokens=1024, trunk_step=128, pool_bytes=600 << 20, rows=256, idle_tokens=8)
-GPU_SIZES = Sizes(pass_tokens=8192, trunk_step=1024, pool_bytes=4 << 30, rows=1024, idle_tokens=512)
+from apportion.backends.local.tree import Tree, shared_length
+from apportion.backends.local.tuning import Tuning
 
 
 @dataclass
@@ -41,13 +39,14 @@ class Row:
 
 
 class TreeRunner:
-    def __init__(self, network: Network, sizes: Sizes) -> None:
+    def __init__(self, network: Network, tuning: Tuning) -> None:
         self._network = network
-        self._sizes = sizes
+        self._tuning = tuning
         self._idle: list[Tree] = []
 
-    def logits(self, states: Tensor) -> Tensor:
-        return self._network.head(states).float()
+    def logits(self, states: Tensor) -> Iterator[Tensor]:
+        head, width = self._network.head, max(1, self._tuning.tile_logits // len(states) // 64) * 64
+        return (head._replace(weight=tile).wide(states).float() for tile in torch.split(head.weight, width))
 
     def states(self, queries: Sequence[Query]) -> Stream[Tensor]:
         with self._tree() as tree:
@@ -84,12 +83,12 @@ class TreeRunner:
     def _admit(
         self, tree: Tree, waiting: deque[tuple[int, Query]], rows: list[Row], decoding: Decoding
     ) -> list[tuple[int, Query]]:
-        """Once half of the batch is empty, the next prompts whose whole answers are sure to fit in the pool."""
-        if len(rows) > self._sizes.rows // 2:
+        """Once half of the batch is empty, the next prompts whose answers are sure to fit in the pool."""
+        if len(rows) > self._tuning.rows // 2:
             return []
         free = tree.free_slots - sum(decoding.max_new_tokens - len(row.tokens) for row in rows)
         previous, count = tree.last_tokens, 0
-        for _, (tokens, _) in islice(waiting, self._sizes.rows - len(rows)):
+        for _, (tokens, _) in islice(waiting, self._tuning.rows - len(rows)):
             free -= len(tokens) - shared_length(previous, tokens) + decoding.max_new_tokens
             if free < 0:
                 break
@@ -97,7 +96,7 @@ class TreeRunner:
         return [waiting.popleft() for _ in range(count)]
 
     def _step(self, tree: Tree, rows: list[Row], decoding: Decoding) -> Stream[Completion]:
-        guesses = [row.guess(decoding, max(0, self._sizes.idle_tokens // len(rows) - 1)) for row in rows]
+        guesses = [row.guess(decoding, max(0, self._tuning.idle_tokens // len(rows) - 1)) for row in rows]
         branches = []
         for row, guess in zip(rows, guesses, strict=True):
             tokens = [row.tokens[-1], *guess]
@@ -121,7 +120,7 @@ class TreeRunner:
     @contextmanager
     def _tree(self) -> Iterator[Tree]:
         """Calls that overlap get a tree each. One tree is kept, with its trunk, for the next call."""
-        tree = self._idle.pop() if self._idle else Tree(self._network, self._sizes)
+        tree = self._idle.pop() if self._idle else Tree(self._network, self._tuning)
         try:
             yield tree
         finally:

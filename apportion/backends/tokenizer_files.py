@@ -1,0 +1,62 @@
+"""Read a Hugging Face tokenizer's files as transformers does."""
+
+import json
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from huggingface_hub import snapshot_download
+from huggingface_hub.utils.tqdm import disable_progress_bars
+
+from apportion.errors import BackendError
+
+FILES = ["tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja"]
+
+
+class TokenizerFiles(NamedTuple):
+    commit: str | None
+    """The hub's commit hash. A folder has none."""
+    definition: dict[str, Any]
+    """For the tokenizers library."""
+    template: str | None
+    token_names: dict[str, str]
+    """`eos_token` and its like."""
+
+
+def read_tokenizer(model_id: str, revision: str) -> TokenizerFiles:
+    """`model_id` is a hub id or a folder. Without a network, the hub's cache serves."""
+    folder, commit = Path(model_id), None
+    if not folder.is_dir():
+        disable_progress_bars()
+        folder = Path(snapshot_download(model_id, revision=revision, allow_patterns=FILES))
+        commit = folder.name
+    definition, settings, special_tokens, template = (
+        path.read_text("utf-8") if path.exists() else "" for path in map(folder.joinpath, FILES)
+    )
+    if not definition:
+        raise BackendError(f"{model_id} has no tokenizer.json. Save one with `save_pretrained`.")
+    config = json.loads(special_tokens or "{}") | json.loads(settings or "{}")
+    source = template or config.get("chat_template")
+    if isinstance(source, list):
+        source = {entry["name"]: entry["template"] for entry in source}["default"]
+    return TokenizerFiles(commit, _as_loaded(json.loads(definition), config), source, _token_names(config))
+
+
+def _as_loaded(definition: dict[str, Any], config: dict[str, Any]) -> dict[str, Any]:
+    """Two of transformers' tokenizer classes split text their own way, whatever the file says."""
+    definition |= {"truncation": None, "padding": None}
+    kind = (config.get("tokenizer_class") or "").removesuffix("Fast")
+    prefix_space = config.get("add_prefix_space")
+    if kind == "GPT2Tokenizer":
+        splitter = {"type": "ByteLevel", "add_prefix_space": bool(prefix_space), "trim_offsets": True}
+        return definition | {"normalizer": None, "pre_tokenizer": splitter}
+    if kind == "LlamaTokenizer" and definition["model"].get("byte_fallback"):
+        scheme = "never" if prefix_space is False else "always" if config.get("legacy") else "first"
+        splitter = {"type": "Metaspace", "replacement": "▁", "prepend_scheme": scheme, "split": False}
+        return definition | {"normalizer": None, "pre_tokenizer": splitter}
+    return definition
+
+
+def _token_names(config: dict[str, Any]) -> dict[str, str]:
+    tokens = {key: value for key, value in config.items() if key.endswith("_token")}
+    texts = {key: value["content"] if isinstance(value, dict) else value for key, value in tokens.items()}
+    return {key: text for key, text in texts.items() if isinstance(text, str)}
