@@ -11,12 +11,12 @@ from pathlib import Path
 from time import perf_counter
 
 import numpy as np
-from estimators_games import geometric_mean, load_tables, ours, players, trials
-from estimators_peers import MATCHES
 
 from apportion import ShapleyAggregator
 from apportion.games.estimators.exact import exact_values
 from apportion.games.registry import estimators
+from bench.estimators_games import geometric_mean, load_tables, ours, players, trials
+from bench.estimators_peers import MATCHES
 
 PER_PLAYER = (4, 16, 64)
 

@@ -23,7 +23,7 @@ every_estimand = pytest.mark.parametrize("estimand", ESTIMANDS)
 
 
 @pytest.mark.parametrize("paired", [True, False])
-@pytest.mark.parametrize(("n", "budget"), [(9, 40), (10, 700), (60, 1000)])
+@pytest.mark.parametrize(("n", "budget"), [(9, 60), (10, 700), (60, 1000)])
 def test_unbiased_kernel_and_shapiq_agree_on_the_same_sample(n, budget, paired):
     games = Watched(smooth_game(n)), Watched(smooth_game(n))
     kernel, shapiq = (

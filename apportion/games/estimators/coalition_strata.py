@@ -111,7 +111,9 @@ def _conclude(task: Task, evidence: Evidence, paired: bool) -> Estimate:
 
 
 def _minimum(task: Task, paired: bool) -> int:
-    return 2 + (1 + paired) * int(covering_counts(task.n, paired).sum())
+    """The cover serves Shapley well. Other estimands need more, at the few sizes that they weigh."""
+    extra = 0 if task.aggregator.estimand == "shapley" else 4 * task.n
+    return 2 + (1 + paired) * int(covering_counts(task.n, paired).sum()) + extra
 
 
 _PILOT = {"pilot": Option(float, 0.4, "The pilot's share of the budget.", (0.05, 0.95))}
@@ -123,7 +125,7 @@ STRATIFIED_SVARM = Estimator(
     sample=partial(_sample, paired=False),
     conclude=partial(_conclude, paired=False),
     minimum_budget=partial(_minimum, paired=False),
-    minimum_budget_formula="about 2n ln n",
+    minimum_budget_formula="about 2n ln n for Shapley, else 4n more",
     space="n^2",
     unbiased=True,
     error_bound=True,

@@ -108,7 +108,7 @@ KADD = Estimator(
 UNANIMITY = replace(
     KADD,
     name="unanimity",
-    summary="Fits a sum of unanimity games, shrinking those of several players so that a small budget serves.",
+    summary="Fits a sum of unanimity games, with the joint ones shrunk so that a small budget serves.",
     conclude=_conclude_unanimity,
     minimum_budget=lambda task: max(3 * task.n, _term_count(task) // 10),
     minimum_budget_formula="max(3n, terms / 10)",

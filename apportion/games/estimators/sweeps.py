@@ -92,7 +92,7 @@ def _conclude_mc(task: Task, evidence: Evidence) -> Estimate:
     """Uses every pair of evaluated coalitions that differ in one player, whichever sweeps drew them."""
     n = task.n
     coalitions = np.vstack([evidence.coalitions, np.zeros(n, dtype=bool), np.ones(n, dtype=bool)])
-    # A coalition's code is the sum of its members' random 64-bit codes, so a neighbour's is one addition away.
+    # A coalition's code sums its members' random 64-bit codes, so a neighbour's is one addition away.
     codes = np.random.default_rng(0).integers(2**64, size=n, dtype=np.uint64)
     known, rows = np.unique(np.einsum("ij,j->i", coalitions, codes), return_index=True)
     payoffs, sizes = np.append(evidence.payoffs, [0.0, evidence.total])[rows], sizes_of(coalitions)[rows]
@@ -118,8 +118,8 @@ STRUCTURED = Estimator(
     summary="Swaps every player in turn into one position of a random order, for positions spread evenly.",
     sample=_sample_structured,
     conclude=_conclude,
-    minimum_budget=lambda task: 2 * task.n + 4,
-    minimum_budget_formula="2n + 4",
+    minimum_budget=lambda task: 3 * task.n + 5,
+    minimum_budget_formula="3n + 5",
     space="n^2",
     unbiased=True,
     intervals=True,

@@ -44,7 +44,7 @@ class Bands:
     @property
     def settled(self) -> NDArray[np.bool_]:
         """Which bands have only one contribution per player."""
-        return (self.edges[1:] == 1) | (self.edges[:-1] == len(self.size_weights) - 1)
+        return np.asarray((self.edges[1:] == 1) | (self.edges[:-1] == len(self.size_weights) - 1))
 
     @property
     def uncertain(self) -> Floats:

@@ -15,11 +15,12 @@ PAIRED = {"paired": Option(bool, True, "Evaluate each complement too, where the 
 def log_size_mass(aggregator: Aggregator, n: int, leverage: float = 0.0) -> Floats:
     """The kernel's weight on each size from 1 to n - 1, times a power of that size's row norm."""
     sizes = np.arange(1, n)
-    return aggregator.log_kernel(n)[1:n] + log_binomial(n, sizes) + leverage * np.log(sizes * (n - sizes))
+    mass = aggregator.log_kernel(n)[1:n] + log_binomial(n, sizes)
+    return np.asarray(mass + leverage * np.log(sizes * (n - sizes)))
 
 
 def log_importance(aggregator: Aggregator, n: int) -> Floats:
-    """The mass for sizes 1 to n - 1 that minimizes the variance of a weighted sum of equally noisy payoffs."""
+    """The mass for sizes 1 to n - 1 that gives a weighted sum of equally noisy payoffs its least variance."""
     sizes, weights = np.arange(1, n), aggregator.log_weights(n)
     squares = np.logaddexp(2 * weights[:-1] + np.log(sizes), 2 * weights[1:] + np.log(n - sizes))
     return np.asarray(squares / 2 + log_binomial(n, sizes))

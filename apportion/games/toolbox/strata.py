@@ -9,7 +9,7 @@ from apportion.games.estimator import Estimate
 from apportion.games.toolbox.intervals import with_intervals
 
 # Contributions are mostly small and sometimes large, so a short sample usually understates its variance, and
-# plain 95% intervals cover about 85%. Each player borrows this many samples with the average player's variance.
+# plain 95% intervals cover about 85%. Each player borrows this many samples of the average player's.
 _BORROWED = 3
 
 
@@ -28,7 +28,7 @@ class Strata:
         size, observed = shape[0] * shape[1], observed.ravel()
         counts = np.bincount(cells, minlength=size).astype(float)
         means = np.bincount(cells, observed, size) / np.maximum(counts, 1)
-        squares = np.bincount(cells, (observed - means[cells]) ** 2, size)
+        squares = np.bincount(cells, (observed - means[cells]) ** 2, size).astype(float)
         return cls(counts.reshape(shape), means.reshape(shape), squares.reshape(shape))
 
     @property

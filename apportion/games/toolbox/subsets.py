@@ -13,7 +13,8 @@ _FEW = 512
 
 def capacities(n: int) -> Floats:
     """How many coalitions each size from 0 to n has, cut off far above any budget."""
-    return np.round(np.exp(np.minimum(log_binomial(n, np.arange(n + 1)), np.log(_RANKABLE))))
+    counts: Floats = np.exp(np.minimum(log_binomial(n, np.arange(n + 1)), np.log(_RANKABLE)))
+    return counts.round()
 
 
 def sizes_of(coalitions: Coalitions) -> Integers:

@@ -21,7 +21,7 @@ class Forest:
     leaves: Floats
 
     def values(self, aggregator: Aggregator, n: int) -> Floats:
-        """A leaf pays only if some players are present and others absent, so each player's part is a moment."""
+        """A leaf pays only if some players are present and others absent, so each one's part is a moment."""
         positions = np.arange(2**_DEPTH)[:, None] >> np.arange(_DEPTH, -1, -1)
         players = self.splits[:, 2 ** np.arange(_DEPTH) - 1 + positions[:, :-1]]
         real = players < n
@@ -40,7 +40,7 @@ def boost(coalitions: Coalitions, payoffs: Floats, training: Integers) -> tuple[
     columns = np.pad(coalitions[training], ((0, 0), (0, 1)), constant_values=True).astype(np.float32)
     starts = np.arange(len(members)) * members.shape[1]
     residuals, splits, leaves = payoffs.copy(), [], []
-    for tree in range(_TREES):
+    for _ in range(_TREES):
         seen = residuals[training]
         gradients = np.rint(seen / (np.abs(seen).sum() or 1.0) * _QUANTA).astype(np.float32)
         nodes = np.zeros(len(members), dtype=np.int64)
