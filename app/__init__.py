@@ -1,1 +1,1 @@
-"""The REST API, the dashboard and the `apportion` command."""
+"""The HTTP API, the dashboard and the `apportion` command."""

@@ -1,1 +1,1 @@
-"""What the API and the workers share: the SQL archive, the queue and the settings."""
+"""What the API and the workers share: settings, the SQL record, the queue and the signed archive."""

@@ -1,1 +1,1 @@
-"""The queue worker: claims a job, runs the engine, records the outcome."""
+"""The RQ worker: claims a job, runs the engine, commits its ledger and finishes it."""

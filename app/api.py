@@ -1,0 +1,44 @@
+"""The FastAPI application and its OpenAPI spec."""
+
+from importlib.metadata import version
+from typing import Any
+
+from fastapi import FastAPI
+from pydantic import BaseModel
+from pydantic.json_schema import models_json_schema
+
+from app.bodies import BODIES
+from app.middleware import RequestLog
+from app.problems import Problem, answer_with_problems
+from app.routes import deployment, erasure, exports, jobs, lists, records
+
+
+class Api(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        """With the schemas that FastAPI does not see: problems, and bodies that routes parse."""
+        spec = super().openapi()
+        models: list[type[BaseModel]] = [*BODIES, Problem]
+        _, found = models_json_schema(
+            [(model, "validation") for model in models],
+            ref_template="#/components/schemas/{model}",
+        )
+        spec["components"]["schemas"] = dict(sorted((found["$defs"] | spec["components"]["schemas"]).items()))
+        return spec
+
+
+def create_app() -> FastAPI:
+    """Set `state.service` before serving it."""
+    app = Api(
+        title="Apportion",
+        summary="Which parts of a conversation made a language model give its answer?",
+        version=version("apportion"),
+        lifespan=lambda app: app.state.service.running(),
+        generate_unique_id_function=lambda route: route.name,
+        separate_input_output_schemas=False,
+        redoc_url=None,
+    )
+    app.add_middleware(RequestLog)
+    answer_with_problems(app)
+    for routes in (jobs, records, lists, exports, erasure, deployment):
+        app.include_router(routes.router)
+    return app

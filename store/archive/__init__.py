@@ -1,0 +1,1 @@
+"""The permanent record: signed manifests, their chain, bundles, search and erasure."""

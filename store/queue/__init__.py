@@ -1,0 +1,1 @@
+"""A job's way from submission to its one final state."""

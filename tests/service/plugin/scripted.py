@@ -1,0 +1,53 @@
+"""A plugin backend that does what a conversation's system message says, and notes each prompt it answers."""
+
+import json
+import os
+import signal
+import time
+from pathlib import Path
+from typing import ClassVar, Literal
+
+from apportion.backends.base import GeneratingModel, Generation
+from apportion.backends.declarations import Declaration
+from apportion.errors import BackendError
+
+CHUNK = 8
+
+
+class ScriptedModel(Declaration):
+    implementation: ClassVar[str] = "scripted:Scripted"
+
+    kind: Literal["scripted"] = "scripted"
+    journals: Path
+    loads: bool = True
+
+    @property
+    def default_value_fn(self):
+        return "tfidf_cosine"
+
+
+class Scripted(GeneratingModel):
+    def __init__(self, declaration):
+        if not declaration.loads:
+            raise BackendError("the weights are missing")
+        self.journals = declaration.journals
+
+    def describe(self):
+        return {"revision": "1"}
+
+    def generate(self, prompts, max_new_tokens, *, logprobs=False, draft=None):
+        """The script's keys: `name` of the journal, `delay` of a chunk until it is hurried, and a `fault`."""
+        script, text = json.loads(prompts[0].messages[0].content), prompts[0].messages[1].content
+        journal = self.journals / script["name"]
+        for start in range(0, len(prompts), CHUNK):
+            chunk = list(enumerate(prompts[start : start + CHUNK], start))
+            with journal.open("a") as notes:
+                notes.write("".join(f"{os.getpid()} {prompt.digest().hex()}\n" for _, prompt in chunk))
+            if script["fault"] == "crash":
+                os.kill(os.getpid(), signal.SIGKILL)
+            if script["fault"]:
+                raise {"backend": BackendError, "bug": ValueError}[script["fault"]](f"cannot answer {text}")
+            done = time.monotonic() + script["delay"]
+            while time.monotonic() < done and not journal.with_suffix(".hurry").exists():
+                time.sleep(0.01)
+            yield [(index, Generation(prompt.messages[1].content)) for index, prompt in chunk]
