@@ -92,8 +92,10 @@ class ChatTemplate:
         if rewritten.tools and text == self._try(rewritten._replace(tools=None)):
             return False
         for role in {message.role for message in rewritten.messages} - {"user", "assistant"}:
-            recast = (m._replace(role="assistant") if m.role == role else m for m in rewritten.messages)
-            if text == self._try(rewritten._replace(messages=tuple(recast))):
+            as_user, as_assistant = (
+                self._try(_recast(rewritten, role, new)) for new in ("user", "assistant")
+            )
+            if text == as_assistant != as_user:
                 return False
         return set(text.split("§")) >= set(plain.transcript(probe._replace(tools=None)).split("§")[1::2])
 
@@ -130,6 +132,11 @@ def _probe(conversation: Conversation) -> Conversation:
         for message in conversation.messages
     )
     return Conversation(tuple(messages), conversation.tools)
+
+
+def _recast(conversation: Conversation, old: str, new: str) -> Conversation:
+    messages = (m._replace(role=new) if m.role == old else m for m in conversation.messages)
+    return conversation._replace(messages=tuple(messages))
 
 
 def _apply(rewrites: tuple[Rewrite, ...], conversation: Conversation) -> Conversation:

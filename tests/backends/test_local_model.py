@@ -19,7 +19,9 @@ from tests.backends import tiny_models
 from tests.backends.tiny_models import CONTEXT, END, PLAIN, TREE, greedy, predictions
 
 # So small that passes cut through prompts and answers, slots are reused and prompts wait for their turn.
-CRAMPED = Tuning(pass_tokens=29, trunk_step=16, pool_bytes=0, rows=4, idle_tokens=12, tile_logits=100)
+CRAMPED = Tuning(
+    pass_tokens=29, group_tokens=11, trunk_step=16, pool_bytes=0, rows=4, idle_tokens=12, tile_logits=100
+)
 WORDS = ["red", "reds", "kettle", "a", "leaks", "é", "why?", "now and then"]
 ANSWERS = ["It leaks.", "It leaks!", "It is red, and it was red.", "Y", "N", ""]
 TOKENIZER = tiny_models.byte_tokenizer()
@@ -103,7 +105,9 @@ def test_onednn_gives_the_same_results(saved, name):
 @pytest.mark.parametrize("seed", range(8))
 def test_no_batch_size_changes_a_result(saved, seed):
     pick = random.Random(seed).choice
-    tuning = Tuning(*map(pick, [(5, 37, 900), (3, 64), (0, 1 << 20), (1, 3, 64), (0, 40), (1, 1 << 20)]))
+    tuning = Tuning(
+        *map(pick, [(5, 37, 900), (7, 900), (3, 64), (0, 1 << 20), (1, 3, 64), (0, 40), (1, 1 << 20)])
+    )
     model = saved("llama").load(tuning)
     for system in pick(["", "Be brief. " * 9]), "Be brief. " * 5 + "Or not.":
         check_scores(model, saved("llama").reference, coalitions(8, seed, system), ANSWERS[seed % 4 :][:2])
@@ -112,7 +116,7 @@ def test_no_batch_size_changes_a_result(saved, seed):
 
 def test_long_prompts_that_share_nothing(saved):
     prompts = [Conversation((Message("user", f"{number} kettle, " * 44),)) for number in range(10)]
-    model = saved("llama").load(CRAMPED._replace(pass_tokens=4096, rows=16))
+    model = saved("llama").load(CRAMPED._replace(pass_tokens=4096, group_tokens=4096, rows=16))
     check_scores(model, saved("llama").reference, prompts, ANSWERS[:1])
 
 

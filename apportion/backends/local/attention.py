@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-Path = NDArray[np.int64]
+Indices = NDArray[np.int64]
+Path = Indices
 """The slot of each token, from the root of the tree to some node."""
 
 # Fetching a key from the pool costs as much as showing it to this many tokens.
@@ -29,83 +30,92 @@ class Branch(NamedTuple):
 
 
 class TreeAttention:
-    """Who sees whom in one forward pass.
+    """The tokens of one forward pass, and who sees whom."""
 
-    Neighbouring tokens have nearly the same ancestors. So the pass is cut into equal blocks, and each block
-    attends only to its own tokens' ancestors: the cost of a token does not grow with the size of the pass.
-    """
-
-    def __init__(self, branches: Sequence[Branch], pool: Tensor, heads: int) -> None:
+    def __init__(self, branches: Sequence[Branch], pool: Tensor, heads: int, group_tokens: int) -> None:
         """`pool` is (layers, keys then values, key heads, slots, head size)."""
         self._pool = pool
-        key_heads, capacity = pool.shape[2:4]
         lengths = np.array([len(branch.path) for branch in branches])
         counts = np.array([len(branch.tokens) for branch in branches])
         paths = np.full((len(branches), lengths.max()), -1)
         for row, branch in zip(paths, branches, strict=True):
             row[: len(branch.path)] = branch.path
-        total = int(counts.sum())
         owners = np.repeat(np.arange(len(branches)), counts)
-        positions = np.arange(total) + (lengths - counts.cumsum())[owners]
+        positions = np.arange(len(owners)) + (lengths - counts.cumsum())[owners]
         wanted = positions >= (lengths - [branch.wanted for branch in branches])[owners]
-        self.tokens = self._tensor(np.concatenate([branch.tokens for branch in branches]))
-        self.positions = self._tensor(positions)
-        self.wanted = self._tensor(np.flatnonzero(wanted))
-        # Seen as one table of rows, a layer holds a slot once for each head's keys and each head's values.
-        offsets = self._tensor(np.arange(2 * key_heads) * capacity)
-        self._new = self._tensor(paths[owners, positions])[:, None] + offsets
-
-        # The last token is repeated to fill the last block.
-        self._blocks, self._size = _block_shape(paths, total)
-        padded = np.minimum(np.arange(self._blocks * self._size), total - 1)
-        block_owners, block_positions = (
-            array[padded].reshape(self._blocks, -1) for array in (owners, positions)
-        )
-        slots, depths = _ancestors(paths, block_owners, block_positions, capacity)
-        self._seen = (
-            offsets[:, None] + self._tensor(np.where(slots < 0, slots[:, :1], slots).ravel())
-        ).ravel()
-        depth = self._tensor(depths)[:, None]
-        on_path = (
-            self._tensor(paths)[self._tensor(block_owners)[..., None], depth] == self._tensor(slots)[:, None]
-        )
-        visible = on_path & (depth <= self._tensor(block_positions)[..., None])
-        self._mask = pool.new_zeros(visible.shape).masked_fill_(~visible, -torch.inf)
-        self._mask = self._mask.repeat_interleave(heads // key_heads, dim=1)[None]
+        self.tokens = _beside(pool, np.concatenate([branch.tokens for branch in branches]))
+        self.positions = _beside(pool, positions)
+        self.wanted = _beside(pool, np.flatnonzero(wanted))
+        self._new = _table_rows(pool, paths[owners, positions]).T
+        parts = (slice(start, start + group_tokens) for start in range(0, len(owners), group_tokens))
+        self._groups = [(part, _Blocks(paths, owners[part], positions[part], pool, heads)) for part in parts]
 
     def __call__(self, layer: int, queries: Tensor, keys_values: Tensor) -> Tensor:
         """Store (tokens, 2 x key heads, head size), and attend with (tokens, heads, head size)."""
-        _, _, key_heads, _, width = self._pool.shape
-        table = self._pool[layer].view(-1, width)
+        table = self._pool[layer].flatten(0, 2)
         table[self._new] = keys_values
-        keys, values = table.index_select(0, self._seen).view(2, key_heads, self._blocks, -1, width)
-        total, padded = len(queries), self._blocks * self._size
-        if padded > total:
-            queries = functional.pad(queries, (0, 0, 0, 0, 0, padded - total))
+        by_key_head = queries.view(len(queries), self._pool.shape[2], -1)
+        return torch.cat([blocks.attend(by_key_head[part], table) for part, blocks in self._groups]).flatten(
+            1
+        )
+
+
+class _Blocks:
+    """Consecutive tokens, cut into equal blocks that each attend to their own tokens' ancestors only.
+
+    Neighbours have nearly the same ancestors, so a token's cost does not grow with the size of the pass.
+    """
+
+    def __init__(self, paths: Indices, owners: Indices, positions: Indices, pool: Tensor, heads: int) -> None:
+        paths, owners = paths[owners[0] : owners[-1] + 1, : positions.max() + 1], owners - owners[0]
+        self._count, self._size = _block_shape(paths, len(owners))
+        # The last token is repeated to fill the last block.
+        padded = np.minimum(np.arange(self._count * self._size), len(owners) - 1).reshape(self._count, -1)
+        owners, positions = owners[padded], positions[padded]
+        slots, depths = _ancestors(paths, owners, positions, capacity=pool.shape[3])
+        self._seen = _table_rows(pool, np.where(slots < 0, slots[:, :1], slots).ravel()).ravel()
+        depth = _beside(pool, depths)[:, None]
+        on_path = (
+            _beside(pool, paths)[_beside(pool, owners)[..., None], depth] == _beside(pool, slots)[:, None]
+        )
+        visible = on_path & (depth <= _beside(pool, positions)[..., None])
+        mask = pool.new_zeros(visible.shape).masked_fill_(~visible, -torch.inf)
         # Heads that share their keys become extra rows of one head, so that no key is copied for them.
-        rows = queries.view(padded, key_heads, -1).transpose(0, 1).reshape(key_heads, self._blocks, -1, width)
+        self._mask = mask.repeat_interleave(heads // pool.shape[2], dim=1)[None]
+
+    def attend(self, queries: Tensor, table: Tensor) -> Tensor:
+        """`queries` and the result are (tokens, key heads, all query heads of that key head)."""
+        (total, key_heads, _), width, padded = queries.shape, table.shape[1], self._count * self._size
+        keys, values = table.index_select(0, self._seen).view(2, key_heads, self._count, -1, width)
+        rows = functional.pad(queries.transpose(0, 1), (0, 0, 0, padded - total))
+        rows = rows.reshape(key_heads, self._count, -1, width)
         if rows.is_cpu and rows.dtype == torch.float32 and key_heads * self._mask.numel() <= CACHED_SCORES:
             scores = rows @ keys.mT
             torch.add(self._mask, scores, alpha=width**-0.5, out=scores)
             mixed = torch.softmax(scores, dim=-1, out=scores) @ values
         else:
             mixed = functional.scaled_dot_product_attention(rows, keys, values, self._mask)
-        return mixed.reshape(key_heads, padded, -1).transpose(0, 1).reshape(padded, -1)[:total]
-
-    def _tensor(self, array: NDArray[np.int64]) -> Tensor:
-        return torch.from_numpy(array).to(self._pool.device)
+        return mixed.reshape(key_heads, padded, -1).transpose(0, 1)[:total]
 
 
-def _block_shape(paths: NDArray[np.int64], total: int) -> tuple[int, int]:
+def _beside(pool: Tensor, array: Indices) -> Tensor:
+    return torch.from_numpy(array).to(pool.device)
+
+
+def _table_rows(pool: Tensor, slots: Indices) -> Tensor:
+    """Seen as one table, a layer holds a slot once for each head's keys and once for each head's values."""
+    _, _, key_heads, capacity, _ = pool.shape
+    return _beside(pool, slots) + capacity * torch.arange(2 * key_heads, device=pool.device)[:, None]
+
+
+def _block_shape(paths: Indices, total: int) -> tuple[int, int]:
     """A larger block fetches shared keys less often, but shows each token more keys that it must ignore."""
     private_keys = ((paths[1:] != paths[:-1]) & (paths[1:] >= 0)).sum() / total
     blocks = -(-total // max(1, round(sqrt(FETCH_COST * paths.shape[1] / max(1, private_keys)))))
     return blocks, -(-total // blocks)
 
 
-def _ancestors(
-    paths: NDArray[np.int64], owners: NDArray[np.int64], positions: NDArray[np.int64], capacity: int
-) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+def _ancestors(paths: Indices, owners: Indices, positions: Indices, capacity: int) -> tuple[Indices, Indices]:
     """The slots that each block's tokens can see, padded with -1, and each one's depth in the tree."""
     block, last = np.nonzero(np.diff(owners, append=-1))
     row, depth = np.nonzero(np.arange(paths.shape[1]) <= positions[block, last, None])

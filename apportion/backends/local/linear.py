@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+FEW_ROWS = 768
+
 
 class Linear(NamedTuple):
     weight: Tensor
@@ -16,7 +18,9 @@ class Linear(NamedTuple):
         return functional.linear(rows, self.weight, self.bias)
 
     def wide(self, rows: Tensor) -> Tensor:
-        """The same product in any layout. BLAS writes a wide one up to a quarter quicker by column."""
+        """The same product in any layout. BLAS writes few long rows up to a quarter quicker by column."""
+        if len(rows) > FEW_ROWS:
+            return self(rows)
         product = (self.weight @ rows.T).T
         return product if self.bias is None else product.add_(self.bias)
 

@@ -31,6 +31,8 @@ def load_model(declaration: TransformersModel, commit: str | None) -> Any:
         )
     # Greedy means the likeliest token: the publisher's sampling settings and penalties do not apply.
     model.generation_config = library.GenerationConfig(eos_token_id=model.generation_config.eos_token_id)
+    # Once it has freed a block this large, glibc reuses smaller ones and stops mapping new pages for each.
+    torch.empty(31 << 20, dtype=torch.uint8)
     automatic = "cuda" if torch.cuda.is_available() else "cpu"
     return model.requires_grad_(False).to(automatic if declaration.device == "auto" else declaration.device)
 

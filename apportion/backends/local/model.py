@@ -1,7 +1,7 @@
 """The `transformers` backend's `LanguageModel`: conversations in, scores and answers out."""
 
 from collections import Counter
-from collections.abc import Generator, Sequence
+from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 from time import monotonic
@@ -18,7 +18,7 @@ from apportion.backends.local.linear import Linear, OneDnnLinear
 from apportion.backends.local.loading import context_length, folder_digest, load_model
 from apportion.backends.local.network import lean_network
 from apportion.backends.local.plain_runner import PlainRunner
-from apportion.backends.local.runner import Decoding, Runner
+from apportion.backends.local.runner import Decoding, Runner, Working
 from apportion.backends.local.tree_runner import TreeRunner
 from apportion.backends.local.tuning import Tuning, tuning_for
 from apportion.errors import BackendError, RequestError
@@ -38,7 +38,7 @@ class LocalModel:
             model = load_model(declaration, self._tokenizer.commit)
         except (OSError, ValueError) as error:
             raise BackendError(f"Cannot load {declaration.model_id}: {error}") from error
-        tuning = tuning or tuning_for(model.device, model.dtype)
+        tuning = tuning or tuning_for(model.device, model.dtype, model.get_input_embeddings().weight.shape[1])
         network = lean_network(model, OneDnnLinear if tuning.onednn else Linear)
         self._runner: Runner = TreeRunner(network, tuning) if network else PlainRunner(model)
         self._context = context_length(model)
@@ -103,9 +103,7 @@ class LocalModel:
                 generations.append((number, Generation(self._tokenizer.decode(tokens), kept)))
             yield generations
 
-    def _tokenize(
-        self, prompts: Sequence[Conversation], answer_length: int
-    ) -> Generator[list[Any], None, list[list[int]]]:
+    def _tokenize(self, prompts: Sequence[Conversation], answer_length: int) -> Working[list[list[int]]]:
         ids: list[list[int]] = []
         for start in range(0, len(prompts), TOKENIZER_BATCH):
             if start:

@@ -1,6 +1,6 @@
 """A lean forward pass for the model families whose attention is plainly causal."""
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from apportion.backends.local.attention import TreeAttention
 from apportion.backends.local.linear import Linear, fused
+from apportion.backends.local.runner import Working
 
 Function = Callable[[Tensor], Tensor]
 
@@ -40,8 +41,8 @@ class Network:
     key_heads: int
     head_size: int
 
-    def forward(self, attention: TreeAttention) -> Generator[list[Any], None, Tensor]:
-        """Return the wanted tokens' final states. An empty chunk after each layer lets a job stop."""
+    def forward(self, attention: TreeAttention) -> Working[Tensor]:
+        """Return the wanted tokens' final states."""
         hidden = self.embed(attention.tokens, attention.positions)
         rotation = self.rotary and self.rotary(hidden, attention.positions[None])
         for number, layer in enumerate(self.layers):

@@ -1,6 +1,6 @@
 """The plain path: transformers' own forward pass and `generate`, right for any causal model."""
 
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import partial
 from itertools import groupby
@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from apportion.backends.base import Stream
-from apportion.backends.local.runner import Completion, Decoding, Query
+from apportion.backends.local.runner import Completion, Decoding, Query, Working
 
 T = TypeVar("T")
 
@@ -72,7 +72,7 @@ class PlainRunner:
             completions.append(Completion(row[:length], logprobs[:length] if decoding.logprobs else []))
         return completions
 
-    def _await(self, work: Callable[[], T]) -> Generator[list[Any], None, T]:
+    def _await(self, work: Callable[[], T]) -> Working[T]:
         future = self._thread.submit(torch.inference_mode()(work))
         while not wait([future], timeout=0.25).done:
             yield []

@@ -5,7 +5,7 @@ from itertools import product
 import torch
 from torch import Tensor
 
-from apportion.backends.local.runner import Runner
+from apportion.backends.local.runner import Runner, Working
 
 WHOLE_ROWS = 128
 
@@ -25,7 +25,7 @@ def likeliest(runner: Runner, states: Tensor, with_logprobs: bool) -> tuple[list
     return torch.stack(tokens).gather(0, best_tile)[0].tolist(), logprobs
 
 
-def forced_logprobs(runner: Runner, states: Tensor, targets: Tensor) -> Tensor:
+def forced_logprobs(runner: Runner, states: Tensor, targets: Tensor) -> Working[Tensor]:
     """The log-probabilities of `targets`, which holds some tokens for each row."""
     chosen, totals, start = torch.zeros(targets.shape, device=targets.device), [], 0
     for tile in runner.logits(states):
@@ -33,10 +33,11 @@ def forced_logprobs(runner: Runner, states: Tensor, targets: Tensor) -> Tensor:
         chosen = tile.gather(1, (targets - start).clamp(0, tile.shape[1] - 1)).where(targets >= start, chosen)
         start += tile.shape[1]
         totals.append(_log_total(tile))
+        yield []
     return chosen - torch.stack(totals).logsumexp(dim=0)[:, None]
 
 
-def divergences(runner: Runner, states: Tensor, reference: Tensor) -> Tensor:
+def divergences(runner: Runner, states: Tensor, reference: Tensor) -> Working[Tensor]:
     """Jensen-Shannon divergences in nats of (prompts, positions, width) from (positions, width)."""
     # Each position is compared whole, so a part holds few enough rows for the entire vocabulary.
     prompts, positions = min(len(states), WHOLE_ROWS), max(1, WHOLE_ROWS // (len(states) + 1))
@@ -49,6 +50,7 @@ def divergences(runner: Runner, states: Tensor, reference: Tensor) -> Tensor:
         own = _entropy(probabilities)
         mixed = _entropy(probabilities[1:].lerp_(probabilities[:1], 0.5))
         result[part] = mixed - (own[1:] + own[:1]) / 2
+        yield []
     return result.clamp(min=0)
 
 

@@ -1,11 +1,16 @@
 """What the prefix tree and the plain path both offer, in token ids."""
 
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple, Protocol
+from collections.abc import Generator, Iterator, Sequence
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from torch import Tensor
 
 from apportion.backends.base import Stream
+
+T = TypeVar("T")
+
+Working = Generator[list[Any], None, T]
+"""Yields empty chunks, so that a stream stays alive and can be stopped, and then returns its result."""
 
 
 class Query(NamedTuple):

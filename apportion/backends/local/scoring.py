@@ -40,9 +40,11 @@ def score(
         for stem, by_prompt in arrivals.items():
             numbers, states = stems[stem][1], torch.cat(list(by_prompt.values()))
             targets = torch.tensor([answers[number] for number in numbers], device=states.device).T
-            logprobs = forced_logprobs(runner, states, targets.repeat(len(by_prompt), 1))
+            logprobs = yield from forced_logprobs(runner, states, targets.repeat(len(by_prompt), 1))
             if reference_states is not None and stem == 0:
-                spreads = divergences(runner, states.view(-1, *reference_states.shape), reference_states)
+                spreads = yield from divergences(
+                    runner, states.view(-1, *reference_states.shape), reference_states
+                )
                 for prompt, spread in zip(by_prompt, spreads.tolist(), strict=True):
                     results[prompt] = Scores(results[prompt].logprobs, spread)
             for prompt, table in zip(by_prompt, logprobs.view(-1, *targets.shape).mT.tolist(), strict=True):

@@ -1,9 +1,9 @@
 """A prefix tree of token sequences, in which each shared token is computed once."""
 
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import compress, count
 from operator import ne
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -11,7 +11,7 @@ from torch import Tensor
 
 from apportion.backends.local.attention import Branch, Path, TreeAttention
 from apportion.backends.local.network import Network
-from apportion.backends.local.runner import Query
+from apportion.backends.local.runner import Query, Working
 from apportion.backends.local.tuning import Tuning
 
 
@@ -46,7 +46,7 @@ class Tree:
     def free_slots(self) -> int:
         return len(self._free)
 
-    def start(self, queries: Sequence[Query], growth: int = 0) -> Iterator[list[Any]]:
+    def start(self, queries: Sequence[Query], growth: int = 0) -> Working[None]:
         """Make room for the longest query and `growth` more tokens, and compute the trunk that all share.
 
         The trunk always takes the same passes and slots, so no result depends on an earlier call.
@@ -108,8 +108,10 @@ class Tree:
         free[np.concatenate([self._path, *paths])] = False
         self._free = np.flatnonzero(free)
 
-    def run(self, branches: Sequence[Branch]) -> Generator[list[Any], None, Tensor]:
-        return self.network.forward(TreeAttention(branches, self._pool, self.network.heads))
+    def run(self, branches: Sequence[Branch]) -> Working[Tensor]:
+        return self.network.forward(
+            TreeAttention(branches, self._pool, self.network.heads, self.tuning.group_tokens)
+        )
 
     def _new_pool(self, slots: int) -> Tensor:
         # Low slots are used first, so the pages of a pool that is never filled take no memory.

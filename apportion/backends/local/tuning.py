@@ -8,6 +8,8 @@ import torch
 class Tuning(NamedTuple):
     pass_tokens: int
     """New tokens in one forward pass."""
+    group_tokens: int
+    """Tokens whose attention is computed at once."""
     trunk_step: int
     """The prefix that a whole call shares is computed, and kept for the next, in pieces this long."""
     pool_bytes: int
@@ -22,19 +24,26 @@ class Tuning(NamedTuple):
     """Multiply with oneDNN instead of PyTorch's default library."""
 
 
-def tuning_for(device: torch.device, dtype: torch.dtype) -> Tuning:
+def tuning_for(device: torch.device, dtype: torch.dtype, hidden_size: int) -> Tuning:
     if device.type != "cpu":
         return Tuning(
-            8192, trunk_step=1024, pool_bytes=4 << 30, rows=1024, idle_tokens=512, tile_logits=1 << 26
+            pass_tokens=8192,
+            group_tokens=8192,
+            trunk_step=1024,
+            pool_bytes=4 << 30,
+            rows=1024,
+            idle_tokens=512,
+            tile_logits=1 << 26,
         )
-    # The default, MKL, is the quicker with AVX2, but leaves half of an AMD processor's AVX-512 unused.
-    onednn = dtype == torch.float32 and torch.backends.cpu.get_cpu_capability() == "AVX512"
     return Tuning(
-        1024,
+        # A job can stop only between layers, and a wide layer is slow.
+        pass_tokens=2048 if hidden_size <= 1024 else 512,
+        group_tokens=512,
         trunk_step=128,
         pool_bytes=600 << 20,
         rows=256,
         idle_tokens=8,
         tile_logits=1 << 20,
-        onednn=onednn,
+        # The default, MKL, is the quicker with AVX2, but does not use an AMD processor's AVX-512.
+        onednn=dtype == torch.float32 and torch.backends.cpu.get_cpu_capability() == "AVX512",
     )
