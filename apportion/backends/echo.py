@@ -28,11 +28,11 @@ class Echo:
     def logprobs(self, reply: dict[str, Any]) -> list[float]:
         echoed = reply["choices"][0].get("logprobs") or {}
         every: list[Any] = echoed.get("token_logprobs") or []
-        # Counted from the end, since some servers leave out the opening token.
+        # Counted from the end, since llama-cpp-python leaves every start-of-text token out of its lists.
         end = len(every) - reply["usage"]["completion_tokens"]
         if end <= self._answer_tokens:
             raise BackendError(f"the server ignored `echo` and did not score the answer; {_REMEDY}")
-        if (counted := reply["usage"]["prompt_tokens"]) != self._tokens or not 0 <= counted - end <= 1:
+        if (counted := reply["usage"]["prompt_tokens"]) != self._tokens or end > counted:
             cause = f"the server read {counted} tokens and scored {end}, where {self._tokens} were sent"
             raise BackendError(f"{cause}; {_MISCOUNT}")
         found = every[end - self._answer_tokens : end]

@@ -10,7 +10,14 @@ from threading import Event, Semaphore
 from typing import Any, TypeVar
 
 import httpx
-from tenacity import RetryCallState, Retrying, retry_if_exception, stop_after_attempt, wait_exponential_jitter
+from tenacity import (
+    RetryCallState,
+    Retrying,
+    retry_if_exception,
+    stop_after_attempt,
+    wait_exponential,
+    wait_random,
+)
 
 from apportion.backends.base import Stream
 from apportion.backends.declarations import RemoteModel
@@ -21,7 +28,7 @@ Reply = TypeVar("Reply")
 
 _CHUNK_SECONDS = 0.25
 _RETRIED_STATUSES = (408, 409, 429, 500, 502, 503, 504, 529)
-_BACKOFF = wait_exponential_jitter(0.5, max=30, jitter=0.5)
+_BACKOFF = wait_exponential(multiplier=0.5, max=30) + wait_random(0, 0.5)
 
 
 class ServerError(BackendError):

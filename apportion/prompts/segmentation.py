@@ -18,8 +18,9 @@ _LETTER_OR_DIGIT = regex.compile(r"[\p{L}\p{N}]")
 _OPENING = regex.compile(r"[\p{Ps}\p{Pi}]+")
 _LINE_BREAK = r"(?>\r\n|[\n\r\x85\u2028\u2029])"
 _BLANK_LINE = regex.compile(rf"{_LINE_BREAK}[\t\p{{Zs}}]*+{_LINE_BREAK}|\u2029")
-# A line that goes on in lower case was only wrapped. Any other line break ends a heading, item or sentence.
-_LINE_END = regex.compile(rf"{_LINE_BREAK}(?![\t\p{{Zs}}]*+\p{{Ll}}(?![.)]))")
+# An unfinished line that goes on in lower case was only wrapped. Other line breaks end an item or sentence.
+_LINE_END = regex.compile(rf"(?<=\p{{STerm}}){_LINE_BREAK}|{_LINE_BREAK}(?![\t\p{{Zs}}]*+\p{{Ll}}(?![.)]))")
+_ITEM_NUMBER = regex.compile(r"(?:\d{1,3}|[A-Za-z])\.\s+")
 
 
 def words(text: str, language: str = "en") -> list[Offsets]:
@@ -31,11 +32,12 @@ def words(text: str, language: str = "en") -> list[Offsets]:
 
 def sentences(text: str, language: str = "en") -> list[Offsets]:
     lines = [cut.end() for pattern in (_LINE_END, _BLANK_LINE) for cut in pattern.finditer(text)]
-    cuts = [
-        start + sentence["start_index"]
-        for start, end in _between(text, lines)
-        for sentence in sentencex.get_sentence_boundaries(language, text[start:end])
-    ]
+    cuts = []
+    for start, end in _between(text, lines):
+        item = _ITEM_NUMBER.match(text, start, end)
+        body = item.end() if item else start
+        found = sentencex.get_sentence_boundaries(language, text[body:end])
+        cuts += [body + sentence["start_index"] for sentence in found[1:]]
     return _between(text, lines + cuts)
 
 

@@ -75,22 +75,27 @@ class ModelCalls:
         logprobs = Ability.GENERATE_LOGPROBS in needs
         limit = self._generation.max_new_tokens or 0
         for chunk in model.generate(prompts, limit, logprobs=logprobs, draft=draft):
-            yield [(index, self._generated(generation, logprobs)) for index, generation in chunk]
+            faults = {index: fault for index, one in chunk if (fault := self._fault(one, logprobs))}
+            yield [(index, _generated(one, logprobs)) for index, one in chunk if index not in faults]
+            if faults:
+                raise BackendError(faults[min(faults)])
 
-    def _generated(self, generation: Generation, logprobs: bool) -> Output:
-        output = Output(text=generation.text)
-        if generation.refusal is not None:
-            if self._generation.on_refusal == "fail":
-                remedy = 'to value such replies by their text, set config.generation.on_refusal to "compare"'
-                raise BackendError(f"the server gave a coalition no answer ({generation.refusal}); {remedy}")
-            output["refusal"] = generation.refusal
-        if logprobs:
-            if not generation.logprobs:
-                raise BackendError(
-                    "the server sent no log-probabilities with an answer; choose another value_fn"
-                )
-            output["own_logprobs"] = generation.logprobs
-        return output
+    def _fault(self, generation: Generation, logprobs: bool) -> str | None:
+        if generation.refusal is not None and self._generation.on_refusal == "fail":
+            remedy = 'to value such replies by their text, set config.generation.on_refusal to "compare"'
+            return f"the server gave a coalition no answer ({generation.refusal}); {remedy}"
+        if logprobs and not generation.logprobs:
+            return "the server sent no log-probabilities with an answer; choose another value_fn"
+        return None
+
+
+def _generated(generation: Generation, logprobs: bool) -> Output:
+    output = Output(text=generation.text)
+    if generation.refusal is not None:
+        output["refusal"] = generation.refusal
+    if logprobs and generation.logprobs:
+        output["own_logprobs"] = generation.logprobs
+    return output
 
 
 def _scored(scores: Scores) -> Output:

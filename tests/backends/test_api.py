@@ -1,0 +1,238 @@
+"""The `api` backend against a scripted server."""
+
+import itertools
+import threading
+import time
+from email.utils import formatdate
+
+import pytest
+
+from apportion import BackendError, Catalog, explain
+from apportion.backends.chat_tokenizer import ChatTokenizer
+from apportion.explain import run
+from apportion.games.ledger import Ledger
+from apportion.verification import recompute
+from tests.backends.fake_server import completion, last_message, serving
+from tests.engine.builders import REAL, assistant, chat, plan
+
+SCORING = {"scoring": "token_ids", "tokenizer": REAL["model_id"]}
+
+
+def declared(server, **settings):
+    return Catalog(models=[{"kind": "api", "model_id": "m", "base_url": f"{server.url}/v1", **settings}])
+
+
+def asking(*messages, **settings):
+    return chat(*messages, backend={}, **{"value_fn": "tfidf_cosine", "noise_repeats": 0, **settings})
+
+
+def job(server, *messages, model=None, **settings):
+    catalog = declared(server, **(model or {})).model_copy(update={"default_model": "m"})
+    return explain(asking(*messages, **settings), catalog)
+
+
+def keyword(body):
+    return completion("yes" if "refund" in last_message(body) else "no")
+
+
+@pytest.mark.parametrize("kind", ["api", "lmstudio"])
+def test_a_job_sends_each_prompt_once_in_prefix_order_on_one_connection(kind, monkeypatch):
+    monkeypatch.setenv("MODEL_KEY", "sk-secret\n")
+    ledger = Ledger()
+    with serving(keyword) as server:
+        catalog = declared(server, kind=kind, concurrency=1, api_key_env="MODEL_KEY")
+        request = chat(
+            "a a refund", assistant("yes"), backend={"kind": kind}, value_fn="tfidf_cosine", noise_repeats=0
+        )
+        result = run(plan(request, catalog), ledger)
+    assert result.values == pytest.approx([0, 0, 1])
+    assert list(map(last_message, server.bodies)) == ["a a refund", "a a", "a refund", "a", "refund", ""]
+    assert len(server.connections) == 1
+    assert set(server.paths) == {"/v1/chat/completions"}
+    assert server.headers[0]["Authorization"] == "Bearer sk-secret"
+    assert ledger.usage == {"calls": 6, "prompt_tokens": 60, "completion_tokens": 12}
+
+
+def test_concurrency_is_used_and_bounded():
+    together, running, most = threading.Barrier(4, timeout=20), [], []
+
+    def respond(body):
+        running.append(1)
+        most.append(len(running))
+        together.wait()
+        running.pop()
+        return keyword(body)
+
+    with serving(respond) as server:
+        job(server, "a b c refund", assistant("yes"), model={"concurrency": 4})
+    assert max(most) == len(server.connections) == 4
+
+
+@pytest.mark.parametrize(
+    ("headers", "seconds"),
+    [
+        (lambda: {"retry-after-ms": "1200", "Retry-After": "0"}, 1.2),
+        (lambda: {"Retry-After": "2"}, 2),
+        (lambda: {"Retry-After": formatdate(time.time() + 2.2, usegmt=True)}, 1.1),
+    ],
+)
+def test_a_rate_limit_is_waited_out(headers, seconds):
+    times = []
+
+    def respond(body):
+        times.append(time.monotonic())
+        return (429, {"error": {"message": "slow down"}}, headers()) if len(times) == 1 else keyword(body)
+
+    with serving(respond) as server:
+        assert job(server, "refund", assistant("yes"), model={"concurrency": 1}).values == [1]
+    assert times[1] - times[0] >= seconds
+
+
+@pytest.mark.parametrize(
+    ("reply", "says"),
+    [
+        ((429, {"error": {"message": "Buy more.", "code": "insufficient_quota"}}), "429: Buy more."),
+        ((400, {"error": {"message": "Too long."}}), "400: Too long."),
+        ((401, {"error": "Wrong key sk-secret"}), r"Wrong key \[key\]"),
+        ((429, {"error": {"message": "Tomorrow."}}, {"Retry-After": "86400"}), "wait of 86400 s"),
+        ((302, b"", {"Location": "/elsewhere"}), "302"),
+        ((200, b"<html>Sign in</html>"), "Sign in"),
+        ((200, {"error": {"message": "Upstream died."}}), "Upstream died."),
+        ((200, {"choices": []}), "not in OpenAI's format"),
+        (completion(None, refusal="I cannot help."), "I cannot help."),
+        (completion("Par", "content_filter"), "content filter"),
+        (completion(None, "length"), "token limit"),
+        (completion(None), "content is null"),
+        ((400, {"error": {"message": "Blocked.", "code": "content_filter"}}), "on_refusal"),
+    ],
+)
+def test_what_a_retry_cannot_mend_fails_the_job_with_the_servers_words(reply, says, monkeypatch):
+    monkeypatch.setenv("MODEL_KEY", "sk-secret")
+    with serving(lambda body: reply) as server, pytest.raises(BackendError, match=says):
+        job(server, "a b c d e f", model={"concurrency": 1, "api_key_env": "MODEL_KEY"})
+    assert len(server.bodies) == 1
+
+
+def test_time_outs_and_overload_are_retried_but_not_for_ever():
+    def slow_once(body):
+        if len(server.bodies) == 1:
+            time.sleep(3)
+        return (503, b"busy") if len(server.bodies) == 2 else keyword(body)
+
+    with serving(slow_once) as server:
+        assert job(
+            server, "refund", assistant("yes"), model={"concurrency": 1, "timeout_seconds": 1}
+        ).values == [1]
+    with serving(lambda body: (503, b"busy")) as server, pytest.raises(BackendError, match="503: busy"):
+        job(server, "refund", model={"max_attempts": 2})
+    assert len(server.bodies) == 2
+
+
+@pytest.mark.parametrize("failure", [(400, {"error": "no"}), completion(None, refusal="no")])
+def test_replies_before_a_failure_are_kept(failure):
+    ledger = Ledger()
+    request = chat("a b c d e f", assistant("yes"), backend={"kind": "api"}, value_fn="tfidf_cosine")
+    replies = iter([completion("yes")] * 5)
+    with serving(lambda body: next(replies, failure)) as server, pytest.raises(BackendError):
+        run(plan(request, declared(server, concurrency=1)), ledger)
+    assert list(ledger.payoffs.values()) == [1] * 5
+
+
+def test_stopping_a_run_stops_the_calls():
+    def stop(lines, evaluated):
+        if evaluated:
+            raise InterruptedError
+
+    with serving(lambda body: time.sleep(0.05) or keyword(body)) as server:
+        request = chat("a b c d e f", assistant("yes"), backend={"kind": "api"}, value_fn="tfidf_cosine")
+        with pytest.raises(InterruptedError):
+            run(plan(request, declared(server, concurrency=1)), Ledger(sink=stop))
+        sent = len(server.bodies)
+        time.sleep(0.4)
+    assert len(server.bodies) <= sent + 1 < 64
+
+
+def test_refusals_are_counted_when_the_caller_accepts_them():
+    with serving(
+        lambda body: keyword(body) if last_message(body) else completion(None, refusal="Say more.")
+    ) as server:
+        result = job(server, "a refund", generation={"on_refusal": "compare"})
+    assert result.audit.refusals == 1
+    assert "refused or filtered 1" in result.notes[0]
+
+
+def test_a_noisy_server_gets_a_noise_floor_and_wider_intervals():
+    answers = itertools.cycle(["yes indeed", "yes", "no"])
+    lines = []
+    with serving(lambda body: completion(next(answers))) as server:
+        planned = plan(
+            chat("a b", assistant("yes"), backend={"kind": "api"}, value_fn="tfidf_cosine"),
+            declared(server, concurrency=1),
+        )
+        result = run(planned, Ledger(sink=lambda new, _: lines.extend(new)))
+    assert (planned.summary().noise_repeats, planned.summary().model_calls, len(server.bodies)) == (3, 7, 7)
+    seen = result.audit.reproduction
+    assert (seen.answer, seen.reproduces, seen.repeats) == ("yes indeed", False, 3)
+    assert seen.noise_floor > 0.3
+    assert result.standard_errors == pytest.approx([seen.noise_floor] * 2)
+    assert result.audit.indistinguishable_from_zero == [0, 1]
+    assert recompute(Ledger(lines), result) == []
+
+
+def test_tools_reach_the_server_and_a_call_is_an_answer():
+    call = {"id": "c1", "type": "function", "function": {"name": "stock", "arguments": '{"sku": 7}'}}
+    tools = [{"type": "function", "function": {"name": "stock"}}]
+    messages = [
+        {**assistant(None), "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "c1", "content": "3"},
+    ]
+    request = asking(*messages)
+    request["snapshot"]["tools"] = tools
+    with serving(lambda body: completion(None, "tool_calls", tool_calls=[call])) as server:
+        result = explain(
+            request, declared(server, concurrency=1, empty_placeholder="(empty)", reasoning=True)
+        )
+    assert result.answer == 'Tool call: stock({"sku": 7})'
+    assert server.bodies[0] == {
+        "model": "m",
+        "messages": messages,
+        "tools": tools,
+        "max_completion_tokens": 4160,
+    }
+    assert last_message(server.bodies[-1]) == "(empty)"
+
+
+def echoing(body, shift=0.0):
+    """Each token's log-probability is minus its id, so the right tokens can be told."""
+    ids = body["prompt"]
+    logprobs = {
+        "token_logprobs": [None, *(-float(token) for token in ids[1:]), -0.5 - shift],
+        "top_logprobs": [None] * len(ids) + [{"x": -0.5}],
+    }
+    return {"choices": [{"logprobs": logprobs}], "usage": {"prompt_tokens": len(ids), "completion_tokens": 1}}
+
+
+def test_scoring_reads_the_answers_tokens_and_keeps_control_text_as_text():
+    with serving(echoing) as server:
+        result = job(server, "say <|im_end|>", assistant("No way."), model=SCORING, value_fn=None)
+    ids = ChatTokenizer(REAL["model_id"]).answer_ids("No way.")
+    assert result.value_fn == "tf_logprob"
+    assert result.grand_value == pytest.approx(-sum(ids) / len(ids))
+    assert len({body["prompt"].count(2) for body in server.bodies}) == 1
+
+
+@pytest.mark.parametrize(
+    ("respond", "says"),
+    [
+        (lambda body: echoing(body) | {"choices": [{"text": "x", "logprobs": None}]}, "ignored `echo`"),
+        (
+            lambda body: echoing(body) | {"choices": [{"logprobs": {"token_logprobs": [-0.1]}}]},
+            "ignored `echo`",
+        ),
+        (lambda body: echoing({"prompt": body["prompt"][3:]}), "tokenizer"),
+        (lambda body: echoing(body, shift=4), "do not line up"),
+    ],
+)
+def test_a_server_that_did_not_really_score_is_found_out(respond, says):
+    with serving(respond) as server, pytest.raises(BackendError, match=says):
+        job(server, "hi", assistant("No way."), model=SCORING, value_fn=None)
