@@ -25,18 +25,18 @@ def explain(
 ) -> None:
     """Explain one request here, with no server or Redis."""
     # Imported late, so that `--help` is quick.
+    from app.bodies import JobRequest
     from apportion.errors import BackendError, RequestError
     from apportion.explain import run
     from apportion.games.ledger import Ledger
     from apportion.plan import make_plan
     from apportion.schema.parsing import parse
-    from apportion.schema.request import Request
     from store.settings import load_settings
 
     errors = Console(stderr=True)
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     try:
-        plan = make_plan(parse(Request, request.read()), load_settings(config))
+        plan = make_plan(parse(JobRequest, request.read()), load_settings(config))
         with Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal) as progress:
             bar = progress.add_task("Evaluating coalitions", total=plan.evaluations)
             result = run(plan, Ledger(sink=lambda _, evaluated: progress.update(bar, completed=evaluated)))

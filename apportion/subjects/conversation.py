@@ -103,13 +103,9 @@ class ConversationSubject(Subject):
 
     def _noise_repeats(self, valuation: Valuation) -> int:
         asked = self.config.explanation.noise_repeats
-        if Ability.GENERATE in valuation.needs:
-            return (
-                (0 if self.declaration.deterministic else DEFAULT_NOISE_REPEATS) if asked is None else asked
-            )
-        if asked:
-            raise RequestError(f"{FIELD}.noise_repeats", "this value function generates nothing; remove it")
-        return 0
+        if Ability.GENERATE not in valuation.needs:
+            return 0
+        return (0 if self.declaration.deterministic else DEFAULT_NOISE_REPEATS) if asked is None else asked
 
     def _record_authorship(self, author: str | None) -> None:
         model = self.config.backend.model_id

@@ -68,9 +68,9 @@ def test_transformers_serve_generates_what_the_local_backend_does(tmp_path):
 @pytest.mark.skipif(not (LLAMA_PYTHON and GGUF), reason="set LLAMA_CPP_PYTHON and SMOLLM2_GGUF")
 def test_llama_cpp_python_scores_like_the_local_backend(tmp_path):
     messages = ("Can I return it?", assistant("Yes, within 30 days. Café 水壶!"))
-    with started(
-        [LLAMA_PYTHON, "-m", "llama_cpp.server", "--model", GGUF], "/v1/models", tmp_path / "log"
-    ) as model:
+    # Older converters do not find the rotary base in the config of transformers 5.
+    command = [LLAMA_PYTHON, "-m", "llama_cpp.server", "--model", GGUF, "--rope_freq_base", "100000"]
+    with started(command, "/v1/models", tmp_path / "log") as model:
         served = explain(
             chat(*messages, backend={"kind": "api"}), Catalog(models=[model | {"scoring": "text"}])
         )
