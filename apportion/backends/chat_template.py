@@ -50,7 +50,7 @@ class ChatTemplate:
         )
         self._rewrites_for = lru_cache(maxsize=64)(self._choose_rewrites)
 
-    def prompt(self, conversation: Conversation, escape: Callable[[str], str] = str) -> str:
+    def prompt(self, conversation: Conversation, escape: Callable[[str], str]) -> str:
         """The text up to the answer. Each string of the conversation passes through `escape` first."""
         rewritten = _apply(self._rewrites_for(_probe(conversation)), conversation)
         try:

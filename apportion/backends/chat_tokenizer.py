@@ -36,7 +36,9 @@ class ChatTokenizer:
 
     def render(self, conversation: Conversation) -> str:
         """The prompt as text, up to where the answer starts. Text cannot mark control tokens: prefer ids."""
-        return self._template.prompt(conversation) if self._template else transcript(conversation)
+        if not self._template:
+            return transcript(conversation)
+        return self._unescape(self._template.prompt(conversation, self._escape))
 
     def prompt_ids(self, conversations: Sequence[Conversation]) -> list[list[int]]:
         """Each prompt up to where the answer starts. A turn that several prompts share is tokenized once."""
@@ -65,7 +67,7 @@ class ChatTokenizer:
         return self._aliases.sub(lambda match: self._contents[int(match[1])], text)
 
     def _real(self, ids: list[int]) -> list[int]:
-        return [self._real_ids.get(token, token) for token in ids]
+        return [self._real_ids.get(token, token) for token in ids] if self._real_ids else ids
 
     def _load_aliased(self, definition: dict[str, Any]) -> None:
         added = definition["added_tokens"]
@@ -80,7 +82,8 @@ class ChatTokenizer:
                 definition["model"]["vocab"][token["id"]][0] = token["content"]
         self._tokenizer = Tokenizer.from_str(json.dumps(definition))
         # An added token that the model's vocabulary lacks is numbered on loading, so aliases shift its id.
-        self._alias_ids = {token["id"]: self._tokenizer.token_to_id(token["content"]) for token in added}
+        vocabulary = self._tokenizer.get_vocab()
+        self._alias_ids: dict[int, int] = {token["id"]: vocabulary[token["content"]] for token in added}
         self._real_ids = {alias: real for real, alias in self._alias_ids.items() if alias != real}
         marked = self._tokenizer.encode("a")
         self._opening = marked.ids[: len(list(takewhile(bool, marked.special_tokens_mask)))]

@@ -114,10 +114,22 @@ def test_no_batch_size_changes_a_result(saved, seed):
         check_generations(model, saved("llama").reference, coalitions(8, seed, system), pick([1, 9]))
 
 
-def test_long_prompts_that_share_nothing(saved):
+@pytest.mark.parametrize("tokens", [64, 4096])
+def test_long_prompts_that_share_nothing(saved, tokens):
     prompts = [Conversation((Message("user", f"{number} kettle, " * 44),)) for number in range(10)]
-    model = saved("llama").load(CRAMPED._replace(pass_tokens=4096, group_tokens=4096, rows=16))
+    model = saved("llama").load(CRAMPED._replace(pass_tokens=tokens, group_tokens=tokens, rows=16))
     check_scores(model, saved("llama").reference, prompts, ANSWERS[:1])
+    check_generations(model, saved("llama").reference, prompts[:3], 3)
+
+
+def test_a_prompt_of_no_tokens_follows_the_stop_token(tmp_path):
+    reference = tiny_models.save_model("llama", tmp_path)
+    (tmp_path / "chat_template.jinja").write_text("{% for m in messages %}{{ m.content }}{% endfor %}")
+    (score,) = collect(
+        Saved(reference, tmp_path).load().score([Conversation((Message("user", ""),))], ["ab"])
+    )
+    answer = TOKENIZER.encode("ab")
+    assert score.logprobs[0] == pytest.approx(predictions(reference, [END], answer)[[0, 1], answer], abs=1e-4)
 
 
 @pytest.mark.parametrize("name", ["llama", "sliding-window"])

@@ -95,7 +95,7 @@ class _Blocks:
             mixed = torch.softmax(scores, dim=-1, out=scores) @ values
         else:
             mixed = functional.scaled_dot_product_attention(rows, keys, values, self._mask)
-        return mixed.reshape(key_heads, padded, -1).transpose(0, 1)[:total]
+        return torch.transpose(mixed.reshape(key_heads, padded, -1), 0, 1)[:total]
 
 
 def _beside(pool: Tensor, array: Indices) -> Tensor:

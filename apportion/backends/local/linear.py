@@ -32,14 +32,16 @@ class Linear(NamedTuple):
 
 class OneDnnLinear(Linear):
     def __call__(self, rows: Tensor) -> Tensor:
+        # oneDNN first reorders the weight, which a handful of rows does not repay.
+        if len(rows) < 8:
+            return super().__call__(rows)
         product: Tensor = torch.ops.mkldnn._linear_pointwise(rows, self.weight, self.bias, "none", [], "")
         return product
 
     wide = __call__
 
     def add_to(self, total: Tensor, rows: Tensor) -> None:
-        if len(rows):
-            total += self(rows)
+        total += self(rows)
 
 
 def fused(*parts: Any) -> tuple[Tensor, Tensor | None]:

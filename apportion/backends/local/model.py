@@ -36,7 +36,7 @@ class LocalModel:
         try:
             self._tokenizer = ChatTokenizer(declaration.model_id, declaration.revision)
             model = load_model(declaration, self._tokenizer.commit)
-        except (OSError, ValueError) as error:
+        except (OSError, RuntimeError, ValueError) as error:
             raise BackendError(f"Cannot load {declaration.model_id}: {error}") from error
         tuning = tuning or tuning_for(model.device, model.dtype, model.get_input_embeddings().weight.shape[1])
         network = lean_network(model, OneDnnLinear if tuning.onednn else Linear)
@@ -109,6 +109,8 @@ class LocalModel:
             if start:
                 yield []
             ids += self._tokenizer.prompt_ids(prompts[start : start + TOKENIZER_BATCH])
+        # A template may leave an emptied conversation no token at all, and nothing predicts from nothing.
+        ids = [prompt or [min(self._stops, default=0)] for prompt in ids]
         longest = max(map(len, ids))
         if self._context and longest + answer_length > self._context:
             raise RequestError(

@@ -47,7 +47,7 @@ class Network:
         rotation = self.rotary and self.rotary(hidden, attention.positions[None])
         for number, layer in enumerate(self.layers):
             projected = layer.qkv(layer.attention_norm(hidden)).view(len(hidden), -1, self.head_size)
-            queries, keys, _ = projected.split([self.heads, self.key_heads, self.key_heads], dim=1)
+            queries, keys, _ = torch.split(projected, [self.heads, self.key_heads, self.key_heads], dim=1)
             for norm, part in zip(layer.head_norms, (queries, keys), strict=False):
                 part.copy_(norm(part))
             if rotation:
@@ -136,8 +136,11 @@ def _gpt2(model: Any, linear: type[Linear]) -> Network:
 
 def _rms_norm(module: Any) -> Function:
     def normalize(rows: Tensor) -> Tensor:
-        length: Tensor = torch.linalg.vector_norm(rows, dim=-1, keepdim=True, dtype=torch.float32)
-        scale = (length.square() / rows.shape[-1] + module.variance_epsilon).rsqrt()
+        # PyTorch's own is one kernel on CUDA, but several slow ones on a CPU.
+        if not rows.is_cpu:
+            return functional.rms_norm(rows, module.weight.shape, module.weight, module.variance_epsilon)
+        length = torch.linalg.vector_norm(rows, dim=-1, keepdim=True, dtype=torch.float32)
+        scale: Tensor = (length.square() / rows.shape[-1] + module.variance_epsilon).rsqrt()
         return (rows * scale).to(rows.dtype).mul_(module.weight)
 
     return normalize

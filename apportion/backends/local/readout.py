@@ -27,10 +27,11 @@ def likeliest(runner: Runner, states: Tensor, with_logprobs: bool) -> tuple[list
 
 def forced_logprobs(runner: Runner, states: Tensor, targets: Tensor) -> Working[Tensor]:
     """The log-probabilities of `targets`, which holds some tokens for each row."""
+    rows = torch.arange(len(targets), device=targets.device)[:, None]
     chosen, totals, start = torch.zeros(targets.shape, device=targets.device), [], 0
     for tile in runner.logits(states):
         # A target's own tile is the last one to overwrite it.
-        chosen = tile.gather(1, (targets - start).clamp(0, tile.shape[1] - 1)).where(targets >= start, chosen)
+        chosen = tile[rows, (targets - start).clamp(0, tile.shape[1] - 1)].where(targets >= start, chosen)
         start += tile.shape[1]
         totals.append(_log_total(tile))
         yield []
@@ -60,5 +61,5 @@ def _entropy(probabilities: Tensor) -> Tensor:
 
 def _log_total(tile: Tensor) -> Tensor:
     """`logsumexp` of each row, using the tile itself as scratch space."""
-    peak = tile.amax(dim=1, keepdim=True)
+    peak = tile.amax(dim=1, keepdim=True).nan_to_num_()
     return tile.sub_(peak).exp_().sum(dim=1).log_() + peak[:, 0]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import compress, count
+from math import ceil
 from operator import ne
 from typing import NamedTuple
 
@@ -53,7 +54,9 @@ class Tree:
         """
         slot_bytes = self._new_pool(1).nbytes
         longest = max(len(query.tokens) for query in queries) + growth
-        capacity = max(self.tuning.pool_bytes // slot_bytes, 2 * longest + self.tuning.pass_tokens)
+        # In whole passes, so that a job's calls agree on the size and the trunk survives between them.
+        passes = ceil(longest / self.tuning.pass_tokens) + 1
+        capacity = max(self.tuning.pool_bytes // slot_bytes, passes * self.tuning.pass_tokens)
         if capacity != self._capacity:
             self._pool, self._trunk = self._new_pool(capacity), []
         lowest, step = min(queries).tokens, self.tuning.trunk_step
@@ -66,7 +69,7 @@ class Tree:
         self.keep([])
 
     def grow(self, queries: Iterable[tuple[int, Query]]) -> Iterator[list[Leaf]]:
-        """Add numbered queries in sorted order. After each chunk of leaves, `keep` frees their slots."""
+        """Add numbered queries in sorted order. A leaf holds its slots until the next `keep`."""
         branches: list[Branch] = []
         ends: list[tuple[int, Path, int]] = []
         room = self.tuning.pass_tokens
@@ -83,8 +86,8 @@ class Tree:
 
         for number, (tokens, wanted) in queries:
             # States are not kept, so a wanted token is computed even if the tree holds it.
-            done = min(shared_length(self.last_tokens, tokens), len(tokens) - wanted)
-            self.last_tokens, self._path = tokens, self._path[:done]
+            self.cut_back(tokens[:-wanted])
+            done, self.last_tokens = len(self._path), tokens
             while done < len(tokens):
                 new = tokens[done : done + room]
                 done, room = done + len(new), room - len(new)
@@ -97,6 +100,11 @@ class Tree:
                     room = self.tuning.pass_tokens
         if branches:
             yield from flush()
+
+    def cut_back(self, tokens: list[int]) -> None:
+        """Let go of the part of the last sequence that `tokens` does not share."""
+        shared = shared_length(self.last_tokens, tokens)
+        self.last_tokens, self._path = tokens[:shared], self._path[:shared]
 
     def extend(self, path: Path, tokens: int) -> Path:
         taken, self._free = self._free[:tokens], self._free[tokens:]

@@ -52,8 +52,7 @@ class TreeRunner:
         with self._tree() as tree:
             yield from tree.start(queries)
             for leaves in tree.grow(sorted(enumerate(queries), key=lambda item: item[1])):
-                if leaves:
-                    tree.keep([])
+                tree.keep([])
                 yield [(leaf.number, leaf.states) for leaf in leaves]
 
     def complete(self, prompts: Sequence[list[int]], decoding: Decoding) -> Stream[Completion]:
@@ -78,6 +77,8 @@ class TreeRunner:
                     (row.number, Completion(row.tokens, row.logprobs)) for row in rows if row.ended(decoding)
                 ]
                 rows = [row for row in rows if not row.ended(decoding)]
+                if waiting:
+                    tree.cut_back(waiting[0][1].tokens)
                 tree.keep(row.path for row in rows)
 
     def _admit(

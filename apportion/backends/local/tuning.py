@@ -1,5 +1,6 @@
 """Settings that change the prefix tree's speed and memory, and its results only by rounding."""
 
+from pathlib import Path
 from typing import NamedTuple
 
 import torch
@@ -13,7 +14,7 @@ class Tuning(NamedTuple):
     trunk_step: int
     """The prefix that a whole call shares is computed, and kept for the next, in pieces this long."""
     pool_bytes: int
-    """For keys and values. It is exceeded only to hold the longest sequence twice, and one pass."""
+    """For keys and values. It is exceeded only to hold the longest sequence and a pass or two."""
     rows: int
     """Answers decoded together."""
     idle_tokens: int
@@ -25,12 +26,12 @@ class Tuning(NamedTuple):
 
 
 def tuning_for(device: torch.device, dtype: torch.dtype, hidden_size: int) -> Tuning:
-    if device.type != "cpu":
+    if device.type == "cuda":
         return Tuning(
             pass_tokens=8192,
             group_tokens=8192,
             trunk_step=1024,
-            pool_bytes=4 << 30,
+            pool_bytes=torch.cuda.get_device_properties(device).total_memory // 16,
             rows=1024,
             idle_tokens=512,
             tile_logits=1 << 26,
@@ -44,6 +45,12 @@ def tuning_for(device: torch.device, dtype: torch.dtype, hidden_size: int) -> Tu
         rows=256,
         idle_tokens=8,
         tile_logits=1 << 20,
-        # The default, MKL, is the quicker with AVX2, but does not use an AMD processor's AVX-512.
-        onednn=dtype == torch.float32 and torch.backends.cpu.get_cpu_capability() == "AVX512",
+        onednn=device.type == "cpu" and dtype == torch.float32 and _amd_with_avx512(),
     )
+
+
+def _amd_with_avx512() -> bool:
+    """PyTorch's default, MKL, is the quicker elsewhere, but does not use an AMD processor's AVX-512."""
+    processor = Path("/proc/cpuinfo")
+    wide = torch.backends.cpu.get_cpu_capability() == "AVX512"
+    return wide and processor.exists() and "AuthenticAMD" in processor.read_text()
