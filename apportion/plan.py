@@ -75,7 +75,7 @@ def make_plan(request: Request, catalog: Catalog) -> Plan:
         "budget": budget,
         "top_k": task.top_k,
         "estimand_options": estimand_options(task.aggregator),
-        "estimator_options": dict(task.options) or asked.estimator_options,
+        "estimator_options": task.options if estimator.name == asked.estimator else asked.estimator_options,
     }
     config = subject.config.model_copy(update={"explanation": asked.model_copy(update=resolved)})
     evaluations = min(task.budget + (curve_evaluations(n) if asked.curves else 0), 2**n)

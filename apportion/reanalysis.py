@@ -1,4 +1,4 @@
-"""A job that starts from an archived one's ledger, and pays the model only for a larger budget or for curves."""
+"""A job that starts from an archived ledger. It calls the model only for a larger budget or for curves."""
 
 from typing import Any, cast
 
@@ -67,7 +67,12 @@ def _plan(parent: Plan, changes: dict[str, Any], catalog: Catalog) -> Plan:
     dropped = {"curves", *(key for change in changed for key in _RESET_WITH.get(change, ()))}
     settings = {key: value for key, value in before.items() if key not in dropped} | changes
     if "budget" not in changes and "estimator" not in changes:
-        settings["estimator"] = parent.estimator.name
+        # `auto` might choose another one for the new settings.
+        settings = (
+            settings
+            | {"estimator": parent.estimator.name, "estimator_options": parent.task.options}
+            | changes
+        )
     config = parent.config.model_copy(update={"explanation": parse(Explanation, settings)})
     return make_plan(parent.request.model_copy(update={"config": config}), catalog)
 

@@ -8,7 +8,7 @@ from apportion.errors import RequestError
 from apportion.plugins import plugins
 from apportion.prompts import segmentation
 from apportion.prompts.conversation import Conversation, Message
-from apportion.prompts.passages import locate
+from apportion.prompts.passages import Texts
 from apportion.prompts.segmentation import Splitter
 from apportion.schema.config import Explanation, NamedSpan
 from apportion.schema.result import Label, LabelSpan
@@ -106,14 +106,13 @@ def _named_spans(
     conversation: Conversation, named: Sequence[NamedSpan], roles: Collection[str] | None
 ) -> list[Player]:
     texts = {i: one.content for i, one in enumerate(conversation.messages) if not roles or one.role in roles}
-    located = []
+    searched, located = Texts(texts), []
     for position, span in enumerate(named):
         field = f"{FIELD}.spans.{position}"
         if span.message_index is not None and span.message_index not in texts:
             remedy = "name a message of the prompt (not the final answer) whose role is in `roles`"
             raise RequestError(f"{field}.message_index", remedy)
-        within = texts if span.message_index is None else {span.message_index: texts[span.message_index]}
-        located.append(Span(*locate(span, within, field)))
+        located.append(Span(*searched.locate(span, field, span.message_index)))
     for (left, first), (right, second) in pairwise(sorted((span, i) for i, span in enumerate(located))):
         if left.message_index == right.message_index and right.start < left.end:
             raise RequestError(f"{FIELD}.spans.{second}", f"this overlaps span {first}; make them disjoint")

@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, StrictFloat, StrictInt, model_validator
 
-from apportion.schema.snapshot import Role, Scalar
+from apportion.schema.snapshot import Role, Row, Scalar, one_error
 
 Normalizer = Literal["identity", "abs_sum", "min_max", "power_shift"]
 AbsencePolicy = Literal["delete", "pad", "neutral"]
@@ -13,10 +13,20 @@ Index = Annotated[StrictInt, Field(ge=0, lt=2**53)]
 Count = Annotated[StrictInt, Field(ge=1, lt=2**53)]
 Text = Annotated[str, Field(min_length=1)]
 Name = Annotated[str, Field(min_length=1, max_length=200)]
+Reference = Annotated[StrictInt | str, one_error("use a player's index, name or text")]
+_MOST_KEYS = 100
 
 
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _few_keys(cls, section: object) -> object:
+        """Each unknown key costs an error object, so a flood of them is refused as one."""
+        if isinstance(section, dict) and len(section) > _MOST_KEYS:
+            raise ValueError(f"too many keys; the keys here are {', '.join(cls.model_fields)}")
+        return section
 
 
 class Backend(Section):
@@ -86,10 +96,10 @@ class NamedSpan(Passage):
 class ValueOptions(Section):
     answer_span: Passage | None = Field(None, description="Score only this part of the answer.")
     foil: Text | None = Field(None, description="For `contrastive`: the answer that was not given.")
-    labels: Annotated[list[Text], Field(min_length=2, max_length=64)] | None = Field(
+    labels: Annotated[list[Text], Field(min_length=2, max_length=64, fail_fast=True)] | None = Field(
         None, description="For `label_margin`: every answer that the prompt allows."
     )
-    extra: dict[str, Scalar] | None = Field(None, description="For a plugin's value function.")
+    extra: Row | None = Field(None, description="For a plugin's value function.")
 
 
 class Term(ValueOptions):
@@ -110,9 +120,9 @@ class Archive(Section):
 
 class Explanation(Section):
     estimand: Name = Field("shapley", examples=["shapley", "banzhaf", "beta_shapley", "weighted_banzhaf"])
-    estimand_options: dict[str, StrictFloat] = {}
+    estimand_options: dict[str, StrictFloat] = Field({}, fail_fast=True)
     estimator: Name = Field("auto", description="`GET /v1/estimators` lists them.")
-    estimator_options: dict[str, Scalar | None] = {}
+    estimator_options: dict[str, Scalar | None] = Field({}, fail_fast=True)
     budget: Budget = Budget()
     stop: EarlyStop | None = None
     seed: Index = 0
@@ -125,7 +135,7 @@ class Explanation(Section):
 
     value_fn: Name | None = Field(None, examples=["tf_logprob", "entailment", "weighted_sum"])
     value_options: ValueOptions = ValueOptions()
-    terms: Annotated[list[Term], Field(min_length=1, max_length=8)] | None = Field(
+    terms: Annotated[list[Term], Field(min_length=1, max_length=8, fail_fast=True)] | None = Field(
         None, description="For `weighted_sum`."
     )
     noise_repeats: Annotated[StrictInt, Field(ge=0, le=20)] | None = Field(
@@ -140,8 +150,11 @@ class Explanation(Section):
     interactions: Annotated[StrictInt, Field(ge=0, le=1000)] = Field(
         0, description="How many of the strongest pairwise interactions to report."
     )
-    groups: dict[str, list[StrictInt | str]] = Field(
-        {}, max_length=1000, description="Themes to total: each lists players by index, name or text."
+    groups: dict[str, Annotated[list[Reference], Field(fail_fast=True)]] = Field(
+        {},
+        max_length=1000,
+        fail_fast=True,
+        description="Themes to total: each lists players by index, name or text.",
     )
     citations: bool = Field(False, description="An attribution for each sentence of the answer.")
     curves: bool = Field(False, description="Deletion and insertion curves, at extra evaluations.")

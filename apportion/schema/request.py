@@ -16,7 +16,9 @@ class Request(Section):
 
     snapshot: Snapshot
     config: Config = Config()
-    metadata: dict[str, Scalar] = Field({}, max_length=32, description="Your own keys, to search by.")
+    metadata: dict[str, Scalar] = Field(
+        {}, max_length=32, fail_fast=True, description="Your own keys, to search by."
+    )
 
     @field_validator("metadata")
     @classmethod

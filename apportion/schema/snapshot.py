@@ -18,14 +18,17 @@ Role = Literal["system", "developer", "user", "assistant", "tool"]
 MAX_MESSAGES = 10_000
 Payoff = Annotated[StrictFloat, Field(ge=-1e100, le=1e100)]
 
-Scalar = Annotated[
-    bool | int | float | str,
-    GetPydanticSchema(
+
+def one_error(remedy: str) -> GetPydanticSchema:
+    """For a union: one error, in place of one for each of its members."""
+    return GetPydanticSchema(
         lambda source, handler: core_schema.custom_error_schema(
-            handler(source), "scalar", custom_error_message="use a string, a number or a boolean"
+            handler(source), "union", custom_error_message=remedy
         )
-    ),
-]
+    )
+
+
+Scalar = Annotated[bool | int | float | str, one_error("use a string, a number or a boolean")]
 
 # Keys that other APIs put into the prompt. Ignoring one would explain a different conversation.
 _PROMPT_KEYS = {
@@ -135,7 +138,7 @@ class Turn(Logged):
 
 Messages = Annotated[list[LoggedMessage], Field(max_length=MAX_MESSAGES, fail_fast=True)]
 Turns = Annotated[list[Turn], Field(max_length=MAX_MESSAGES, fail_fast=True)]
-Row = dict[str, Scalar]
+Row = Annotated[dict[str, Scalar], Field(fail_fast=True)]
 
 
 class Snapshot(Logged):

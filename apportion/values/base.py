@@ -43,7 +43,7 @@ class Context:
         """The part of the answer that counts."""
         if self.options.answer_span is None:
             return 0, len(self.answer)
-        return locate(self.options.answer_span, {0: self.answer}, f"{self.field}.answer_span")[1:]
+        return locate(self.options.answer_span, self.answer, f"{self.field}.answer_span")
 
     @property
     def target(self) -> str:

@@ -67,7 +67,7 @@ class Valuation:
         """Refuse options that do not fit a logged answer before anything is paid for."""
         for one in self.summands:
             if one.options.answer_span:
-                locate(one.options.answer_span, {0: answer}, f"{one.field}.answer_span")
+                locate(one.options.answer_span, answer, f"{one.field}.answer_span")
             if one.options.labels:
                 logprob.label_of(answer, one.options.labels, one.field)
 

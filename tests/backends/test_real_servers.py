@@ -75,11 +75,7 @@ def test_llama_cpp_python_scores_like_the_local_backend(tmp_path):
             chat(*messages, backend={"kind": "api"}), Catalog(models=[model | {"scoring": "text"}])
         )
     local = explain(chat(*messages, backend=REAL))
-    print(
-        "largest difference",
-        max(abs(one - other) for one, other in zip(served.values, local.values, strict=True)),
-    )
     assert served.value_fn == "tf_logprob"
     assert [served.base_value, served.grand_value, *served.values] == pytest.approx(
-        [local.base_value, local.grand_value, *local.values], abs=0.005
+        [local.base_value, local.grand_value, *local.values], abs=0.001
     )
