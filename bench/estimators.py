@@ -18,8 +18,6 @@ from apportion.games.registry import estimators
 from bench.estimators_games import geometric_mean, load_tables, ours, players, trials
 from bench.estimators_peers import MATCHES
 
-PER_PLAYER = (4, 16, 64)
-
 
 def peer_trials(match, name, table, budget, args):
     path = args.cache / match.peer / f"{name}-{budget}-{args.seeds}.npy"
@@ -59,10 +57,10 @@ def error_ratio(match, tables, per_player, args):
 
 def compare_errors(matches, args):
     tables = load_tables(args.games)
-    print(f"Error ratio ± standard error (ratio of evaluations, games) at {PER_PLAYER} per player")
+    print(f"Error ratio ± standard error (ratio of evaluations, games) at {args.per_player} per player")
     for match in matches:
-        ratios = [error_ratio(match, tables, per_player, args) for per_player in PER_PLAYER]
-        print(f"{match.ours:32}{match.peer:56}" + "".join(f"{ratio:24}" for ratio in ratios), flush=True)
+        ratios = [error_ratio(match, tables, per_player, args) for per_player in args.per_player]
+        print(f"{match.ours:42}{match.peer:56}" + "".join(f"{ratio:24}" for ratio in ratios), flush=True)
 
 
 def own_time(run, seed, n=100, budget=10_000):
@@ -94,13 +92,13 @@ def compare_times(matches, args):
             timings.append([own_time(run, len(timings)) for run in runs])
         mine, theirs = np.min(timings, axis=0)
         print(
-            f"{match.ours:32}{match.peer:56}{mine * 1e3:9.1f}{theirs * 1e3:9.1f}{mine / theirs:7.2f}",
+            f"{match.ours:42}{match.peer:56}{mine * 1e3:9.1f}{theirs * 1e3:9.1f}{mine / theirs:7.2f}",
             flush=True,
         )
     table = np.random.default_rng(0).normal(size=2**20)
     tasks = (lambda: exact_values(table, ShapleyAggregator()), lambda: [table.sum() for _ in range(20)])
     mine, passes = np.min([[elapsed(task) for task in tasks] for _ in range(9)], axis=0)
-    print(f"{'exact, 2^20 payoffs':32}{'20 sums':56}{mine * 1e3:9.1f}{passes * 1e3:9.1f}{mine / passes:7.2f}")
+    print(f"{'exact, 2^20 payoffs':42}{'20 sums':56}{mine * 1e3:9.1f}{passes * 1e3:9.1f}{mine / passes:7.2f}")
 
 
 def main():
@@ -109,6 +107,7 @@ def main():
     commands = parser.add_subparsers(required=True)
     errors, times = commands.add_parser("errors"), commands.add_parser("times")
     errors.add_argument("games", type=Path)
+    errors.add_argument("--per-player", type=int, nargs="+", default=[4, 16, 64])
     errors.add_argument("--seeds", type=int, default=16)
     errors.add_argument("--cache", type=Path, default=Path(tempfile.gettempdir()) / "apportion-peer-errors")
     errors.set_defaults(compare=compare_errors)

@@ -25,6 +25,10 @@ def table(header, rows):
     return "".join(f"| {' | '.join(row)} |\n" for row in [header, ["---"] * len(header), *rows])
 
 
+def heading(claim):
+    return claim.replace("_", " ").capitalize()
+
+
 def allowed(option):
     if option["bounds"]:
         return "{:g} to {:g}".format(*option["bounds"])
@@ -44,7 +48,7 @@ def registry_tables():
             [[f"`{one['name']}`", one["family"], one["summary"]] for one in described],
         ),
         "properties": table(
-            ["`estimator`", *(claim.replace("_", " ").capitalize() for claim in CLAIMS), "Space", "Minimum budget", "Most players", "Estimands"],
+            ["`estimator`", *map(heading, CLAIMS), "Space", "Minimum budget", "Most players", "Estimands"],
             [
                 [
                     f"`{one['name']}`",

@@ -5,8 +5,11 @@ import pytest
 
 from apportion import RequestError
 from apportion.games.aggregators import ESTIMANDS, make_aggregator
+from apportion.games.driver import Chunk, collect
+from apportion.games.estimator import Task
 from apportion.games.estimators.exact import all_coalitions, exact_values
-from apportion.games.registry import estimators
+from apportion.games.ledger import Ledger
+from apportion.games.registry import estimators, resolve
 from apportion.games.toolbox.trees import boost
 from tests.games.known_games import (
     Watched,
@@ -48,7 +51,8 @@ def test_exact_on_additive_games(name):
 
 
 @pytest.mark.parametrize(
-    "name", ["permutation", "shapiq", "msr", "leverage", "sgd", "kadd", "regression_msr", "divisive"]
+    "name",
+    ["permutation", "neyman", "shapiq", "msr", "leverage", "sgd", "kadd", "regression_msr", "divisive"],
 )
 def test_shapley_values_sum_to_the_whole_gain(name):
     result = run(name, smooth_game(12), 12, 200)
@@ -93,16 +97,27 @@ def test_mc_draws_the_same_coalitions_for_either_estimand_and_follows_the_partia
 
 
 @pytest.mark.parametrize("name", ["adaptive_players", "neyman", "sigmoid", "bernstein"])
-def test_adapting_beats_the_even_allocation_when_few_players_vary(name):
+def test_later_rounds_go_to_the_players_whose_contributions_vary(name):
     def game(z):
-        return z.sum(axis=1) + 5.0 * (z[:, 0] ^ z[:, 1] ^ z[:, 2])
+        return [Chunk(range(len(z)), (z.sum(axis=1) + 5.0 * (z[:, 0] ^ z[:, 1] ^ z[:, 2])).tolist())]
 
-    truth = 1 + np.isin(np.arange(30), [0, 1, 2]) * 5 / 3
-    adaptive, even = (
-        np.mean([(run(one, game, 30, 1500, seed=seed).values - truth) ** 2 for seed in range(20)])
-        for one in (name, "stratified")
-    )
-    assert adaptive < even
+    estimator, task = resolve(name, Task(30, 3000, make_aggregator("shapley")))
+    first, *_, last = (one.notes["players"] for one in collect(estimator, task, 0, game, Ledger()).rounds)
+    assert np.mean(first < 3) == pytest.approx(0.1, abs=0.02)
+    assert np.mean(last < 3) > 0.3
+
+
+@pytest.mark.parametrize("name", ["adaptive_svarm", "neyman_cc"])
+def test_the_second_phase_goes_to_the_sizes_whose_payoffs_vary(name):
+    def game(z):
+        return (z @ np.linspace(-1, 1, 30)) * (np.abs(z.sum(axis=1) - 15) < 4)
+
+    def share_in_the_middle(estimator):
+        watched = Watched(game)
+        run(estimator, watched, 30, 3000)
+        return np.mean([abs(sum(row) - 15) < 5 for row in watched.asked])
+
+    assert share_in_the_middle(name) > 2 * share_in_the_middle("stratified_svarm")
 
 
 def test_bernstein_uses_a_given_range():

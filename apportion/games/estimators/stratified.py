@@ -59,7 +59,8 @@ def _sample(
         once = 0 if index else n * int(bands.settled.sum())
         allowance = once + int((task.budget - purse.spent - once) * share / sum(shares[index:]) + 1e-6)
         draws = _draw_round(bands, priorities, 1 if index else 2, purse, allowance, rng)
-        evidence = yield Draws(draws.coalitions, {**draws.notes, "share": np.array([share])})
+        doubt = priorities.sum(axis=1) / priorities.sum()
+        evidence = yield Draws(draws.coalitions, {**draws.notes, "share": np.array([share]), "doubt": doubt})
         if spread and index + 1 < len(shares):
             purse, priorities = Purse(n, evidence.coalitions), bands.uncertain * spread(task, evidence)
 
@@ -91,10 +92,16 @@ def _contributions(evidence: Evidence) -> Floats:
 
 def _conclude(task: Task, evidence: Evidence) -> Estimate:
     weights, pooled = evidence.rounds[0].notes["weights"], _strata(task.n, evidence.rounds)
-    rounds = [(one.notes["share"][0], _strata(task.n, (one,))) for one in evidence.rounds]
-    means = np.sum([share * strata.means for share, strata in rounds], axis=0)
-    dilution = np.sum([share**2 / strata.counts for share, strata in rounds], axis=0)
-    return summed(means @ weights, pooled.variances() * dilution * weights**2, pooled.freedom)
+    values, dilution = np.zeros(task.n), np.zeros_like(pooled.counts)
+    for one in evidence.rounds:
+        (share,), strata = one.notes["share"], _strata(task.n, (one,))
+        found = strata.means @ weights
+        if task.aggregator.estimand == "shapley":
+            # What the sum misses is noise. It is shared out by the doubt held before the round was drawn.
+            found += one.notes["doubt"] * (evidence.total - found.sum())
+        values += share * found
+        dilution += share**2 / strata.counts
+    return summed(values, pooled.variances() * dilution * weights**2, pooled.freedom)
 
 
 def _deviations(task: Task, evidence: Evidence) -> Floats:
