@@ -8,9 +8,10 @@ from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
 from app.bodies import BODIES
+from app.dashboard import routes as dashboard
 from app.middleware import RequestLog
 from app.problems import Problem, answer_with_problems
-from app.routes import deployment, erasure, exports, jobs, lists, records
+from app.routes import deployment, erasure, exports, jobs, lists, reanalyses, records
 
 
 class Api(FastAPI):
@@ -36,9 +37,11 @@ def create_app() -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
         separate_input_output_schemas=False,
         redoc_url=None,
+        # It would export queries and exception messages, which can hold callers' text.
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
     app.add_middleware(RequestLog)
     answer_with_problems(app)
-    for routes in (jobs, records, lists, exports, erasure, deployment):
+    for routes in (jobs, records, reanalyses, lists, exports, erasure, deployment, dashboard):
         app.include_router(routes.router)
     return app

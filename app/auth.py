@@ -1,9 +1,11 @@
 """Bearer keys and scopes."""
 
+from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
 from typing import Any
 
-from fastapi import Request, Security
+from fastapi import Request, Response, Security
+from fastapi.routing import APIRoute
 from fastapi.security import HTTPBearer
 
 from app.problems import Forbidden, Unauthenticated
@@ -54,3 +56,19 @@ class _Guard(HTTPBearer):
 def needs(*scopes: str) -> Any:
     """For `call: Annotated[Call, needs("read")]`. The spec lists the scopes."""
     return Security(_Guard(frozenset(scopes)), scopes=scopes)
+
+
+class DirectRoute(APIRoute):
+    """Calls `async def route(*path_parameters, call) -> Response` without FastAPI's dependency solver.
+
+    The solver takes as long as all the rest of a status request. The spec is generated as usual.
+    """
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        [guard] = [one.call for one in self.dependant.dependencies if isinstance(one.call, _Guard)]
+
+        async def handle(request: Request) -> Response:
+            response: Response = await self.endpoint(**request.path_params, call=await guard(request))
+            return response
+
+        return handle

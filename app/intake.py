@@ -2,15 +2,20 @@
 
 import asyncio
 import time
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
+from contextlib import suppress
 from queue import SimpleQueue
 
+from anyio import to_thread
 from redis import Redis
 
 from store.core import Store
+from store.errors import Busy
 from store.jobs import Job
 from store.queue.dispatch import FRONT_LENGTH, dispatch, model_queue
 from store.queue.submission import Submission, submit
+
+_BRIEF_BYTES = 2**18
 
 
 class Intake:
@@ -19,7 +24,6 @@ class Intake:
         self._queues = {one.name: model_queue(redis, one.name) for one in store.settings.declarations()}
         self._waiting: list[tuple[Submission, asyncio.Future[Job]]] = []
         self._committing: asyncio.Task[None] | None = None
-        self._writer = ThreadPoolExecutor(1, "intake")
         self._news: SimpleQueue[str] = SimpleQueue()
 
     async def accept(self, submission: Submission) -> Job:
@@ -44,15 +48,22 @@ class Intake:
         while self._waiting:
             submissions, futures = zip(*self._waiting, strict=True)
             self._waiting = []
-            outcomes: list[Job | Exception]
             try:
-                outcomes = [*await asyncio.wrap_future(self._writer.submit(submit, self._store, submissions))]
+                outcomes = await self._commit(submissions)
             except Exception as error:
                 outcomes = [error] * len(futures)
             for future, outcome in zip(futures, outcomes, strict=True):
                 future.set_exception(outcome) if isinstance(outcome, Exception) else future.set_result(
                     outcome
                 )
-            for model in {submission.model for submission in submissions}:
+            for model in {submission.queue for submission in submissions}:
                 self._news.put(model)
         self._committing = None
+
+    async def _commit(self, submissions: Sequence[Submission]) -> Sequence[Job | Exception]:
+        """On the event loop if that is brief: a thread holds SQLite's lock while it waits for the GIL."""
+        size = sum(len(one.request) + sum(map(len, one.ledger)) for one in submissions)
+        if not self._store.database.remote and size <= _BRIEF_BYTES:
+            with suppress(Busy):
+                return submit(self._store, submissions, patience=0.002)
+        return await to_thread.run_sync(submit, self._store, submissions)

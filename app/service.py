@@ -48,7 +48,7 @@ class Service:
 
     async def look_up(self, read: Callable[[Store, *Arguments], T], *arguments: *Arguments) -> T:
         """A read by key. SQLite answers one sooner than a thread can be woken."""
-        if self.store.database.reads_wait:
+        if self.store.database.remote:
             return await to_thread.run_sync(read, self.store, *arguments)
         return read(self.store, *arguments)
 

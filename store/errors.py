@@ -16,6 +16,10 @@ class Unavailable(Refusal):
     code, status = "unavailable", 503
 
 
+class Busy(Unavailable):
+    """Another writer held the database for too long. Nothing was written."""
+
+
 class NotFound(Refusal):
     code, status = "not_found", 404
 

@@ -5,6 +5,7 @@ import json
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple, get_args
 
+from pydantic_core import from_json
 from sqlalchemy import bindparam, select
 
 from store.core import Store
@@ -25,8 +26,10 @@ class Job(NamedTuple):
     tenant: str
     key_id: str
     status: Status
+    queue: str
+    """The declaration's name."""
     model: str
-    """The declaration's name, `kind:model_id`, which is also the queue's."""
+    """`kind:model_id`, as in the manifest. It differs from `queue` where a kind takes any id."""
     estimand: str
     estimator: str
     planned: int
@@ -56,7 +59,7 @@ class Job(NamedTuple):
         return Secret(self.secret_bytes)
 
     def read_metadata(self) -> dict[str, Any]:
-        return json.loads(self.secret.decrypt(self.metadata)) if self.metadata else {}
+        return from_json(self.secret.decrypt(self.metadata)) if self.metadata else {}
 
     def read_error(self) -> str | None:
         return self.secret.decrypt(self.error_message).decode() if self.error_message else None
@@ -115,6 +118,8 @@ def require_finished(job: Job) -> None:
 
 def require_success(job: Job) -> None:
     require_finished(job)
+    if job.erased_at:
+        raise Erased
     if job.status != "succeeded":
         raise NoResult(f"the job has no result: its status is {job.status}; the job's `error` says why")
 

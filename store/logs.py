@@ -1,6 +1,5 @@
 """JSON logs without callers' text: an exception shows its type and frames, not its message."""
 
-import json
 import logging
 import sys
 import threading
@@ -9,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from pydantic_core import to_json
 from redis import RedisError
 
 from store.errors import Fenced, Unavailable
@@ -31,7 +31,7 @@ class JsonFormatter(logging.Formatter):
         }
         if record.exc_info and (error := record.exc_info[1]):
             entry["exception"] = _describe(error)
-        return json.dumps(entry, default=str)
+        return to_json(entry, ensure_ascii=True, fallback=str).decode()
 
 
 def _describe(error: BaseException) -> dict[str, Any]:

@@ -32,7 +32,7 @@ def count(store: Store, session: Session, job: Job) -> None:
     seconds = job.finished_at - job.started_at if job.finished_at and job.started_at else 0.0
     session.run(
         _adding(store),
-        model=job.model,
+        model=job.queue,
         outcome=job.error_code or job.status,
         bucket=bisect_left(_BUCKETS, seconds),
         jobs=1,

@@ -1,6 +1,8 @@
 """RQ's worker, cut down to waiting on queues. Leases, retries and results live in SQL."""
 
+import socket
 import threading
+import uuid
 from collections.abc import Callable
 from typing import Any
 
@@ -21,8 +23,9 @@ class Listener(SimpleWorker):
     def __init__(
         self, store: Store, queues: list[Queue], stop: threading.Event, run_job: Callable[[int], None]
     ) -> None:
+        name = f"{socket.gethostname()}-{uuid.uuid4().hex[:12]}"
         # A worker_ttl of 16 makes RQ wait 1 s for a job, and give up on a silent Redis after 11 s.
-        super().__init__(queues, serializer=JSONSerializer, worker_ttl=16)
+        super().__init__(queues, name, serializer=JSONSerializer, worker_ttl=16)
         self._store, self._stop, self._run_job = store, stop, run_job
 
     def dequeue_job_and_maintain_ttl(

@@ -21,7 +21,7 @@ from store.queue.recovery import TOO_LATE
 log = logging.getLogger("apportion")
 
 # Work that is paid for waits in memory until the database is back.
-patiently = Retrying(retry=retry_if_exception_type(Unavailable), wait=wait_exponential(0.1, max=2))
+patiently = Retrying(retry=retry_if_exception_type(Unavailable), wait=wait_exponential(0.1, max=1))
 # A resumed job runs for at least this many times what it took to get going again.
 _RESUME_FACTOR = 4
 

@@ -1,5 +1,6 @@
 """`apportion api` and `apportion worker`: one role each, for containers and several hosts."""
 
+import gc
 import os
 import socket
 from pathlib import Path
@@ -37,6 +38,8 @@ def api(
     configure_logs(settings.log_level)
     log.info("API started", extra={"url": url_of(listener)})
     options = uvicorn.Config(app, log_config=None, access_log=False, ws="none", timeout_graceful_shutdown=2)
+    # Otherwise each full collection walks everything that was imported, and stalls every request.
+    gc.freeze()
     uvicorn.Server(options).run([listener])
 
 

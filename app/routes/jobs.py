@@ -4,27 +4,33 @@ import asyncio
 import time
 from collections.abc import AsyncIterator
 from contextlib import suppress
-from typing import Annotated
+from typing import Annotated, Any
 
+from anyio import to_thread
 from fastapi import APIRouter, Response
 from fastapi.sse import EventSourceResponse, format_sse_event
 from pydantic_core import to_json
 
-from app.auth import Call, needs
+from app.auth import Call, DirectRoute, needs
 from app.bodies import JobRequest, body_spec
 from app.problems import problems
-from app.responses import JSON, PREFER, as_preferred, download, job_response
+from app.responses import JSON, PREFER, as_preferred, job_response
 from app.submitting import IDEMPOTENCY_KEY, accept, planned
 from app.views import JobView, view
 from apportion.schema.result import PlanSummary
 from store.errors import Unavailable
-from store.jobs import Job
+from store.jobs import FINAL, Job
 from store.keys import authenticate
 from store.queue.ending import cancel
 
-router = APIRouter(tags=["jobs"], responses=problems(401, 403, 422, 503))
+router = APIRouter(tags=["jobs"], route_class=DirectRoute, responses=problems(401, 403, 422, 503))
 
 _KEEP_ALIVE_SECONDS = 15
+_EVENT = {
+    "type": "object",
+    "properties": {"event": {"enum": ["progress", *FINAL]}, "data": {"type": "string"}},
+}
+_EVENTS: dict[int | str, dict[str, Any]] = {200: {"content": {"text/event-stream": {"schema": _EVENT}}}}
 
 
 @router.get(
@@ -33,7 +39,7 @@ _KEEP_ALIVE_SECONDS = 15
     responses=problems(404),
     openapi_extra={"parameters": [PREFER]},
 )
-async def get_job(job_id: str, call: Annotated[Call, needs("status")]) -> Response:
+async def get_job(job_id: str, call: Annotated[Call, DirectRoute, needs("status")]) -> Response:
     """Its status and progress. `Retry-After` is set while it is unfinished."""
     return job_response(call, await as_preferred(call, await call.job(job_id)))
 
@@ -45,7 +51,7 @@ async def get_job(job_id: str, call: Annotated[Call, needs("status")]) -> Respon
     responses=problems(413, 429),
     openapi_extra={**body_spec(JobRequest), "parameters": [IDEMPOTENCY_KEY, PREFER]},
 )
-async def submit_job(call: Annotated[Call, needs("submit")]) -> Response:
+async def submit_job(call: Annotated[Call, DirectRoute, needs("submit")]) -> Response:
     """A job that gets a 202 is on disk, and reaches exactly one final state."""
     return await accept(call, await planned(call))
 
@@ -53,23 +59,23 @@ async def submit_job(call: Annotated[Call, needs("submit")]) -> Response:
 @router.post(
     "/v1/plans", response_model=PlanSummary, responses=problems(413), openapi_extra=body_spec(JobRequest)
 )
-async def plan_job_only(call: Annotated[Call, needs("submit")]) -> Response:
+async def plan_job_only(call: Annotated[Call, DirectRoute, needs("submit")]) -> Response:
     """What this job would do and cost. Nothing is stored, and no model is called."""
     return Response((await planned(call)).plan.model_dump_json(), media_type=JSON)
 
 
 @router.post("/v1/jobs/{job_id}/cancel", response_model=JobView, responses=problems(404))
-def cancel_job(job_id: str, call: Annotated[Call, needs("submit")]) -> Response:
+async def cancel_job(job_id: str, call: Annotated[Call, DirectRoute, needs("submit")]) -> Response:
     """The job in its final state: `canceled`, unless it had already ended."""
-    return job_response(call, cancel(call.store, call.job_now(job_id)))
+    return job_response(call, await to_thread.run_sync(cancel, call.store, await call.job(job_id)))
 
 
 @router.get(
     "/v1/jobs/{job_id}/events",
     response_class=Response,
-    responses=download("text/event-stream") | problems(404),
+    responses=_EVENTS | problems(404),
 )
-async def follow_job(job_id: str, call: Annotated[Call, needs("status")]) -> Response:
+async def follow_job(job_id: str, call: Annotated[Call, DirectRoute, needs("status")]) -> Response:
     """Server-sent events with the job: `progress` at each change, then one named for its final status."""
     headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
     return EventSourceResponse(job_events(call, await call.job(job_id)), headers=headers)

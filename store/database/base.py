@@ -64,16 +64,16 @@ class Database(ABC):
     """The database's clock, which hosts can agree on."""
     upsert: Any
     """The dialect's `insert`, which has `on_conflict_do_*`."""
-    reads_wait: bool
-    """Whether a read by key may wait for a network or a lock."""
+    remote: bool
+    """Whether any statement may have to wait for a network."""
 
     @abstractmethod
     def read(self) -> AbstractContextManager[Session]:
         """Each statement sees what was committed before it."""
 
     @abstractmethod
-    def write(self) -> AbstractContextManager[Session]:
-        """One durable transaction."""
+    def write(self, patience: float = PATIENCE_SECONDS) -> AbstractContextManager[Session]:
+        """One durable transaction. A local database waits `patience` seconds for other writers."""
 
     @abstractmethod
     def exclusive(self) -> AbstractContextManager[sql.Connection]:

@@ -13,7 +13,7 @@ from store.errors import SetupError, Unavailable
 class PostgreSQL(Database):
     now = sql.literal_column("CAST(extract(epoch FROM clock_timestamp()) AS double precision)")
     upsert = staticmethod(postgresql.insert)
-    reads_wait = True
+    remote = True
 
     def __init__(self, url: sql.URL) -> None:
         # The server ends a paused client's transaction, so that its locks hold nobody up for long.
@@ -51,7 +51,7 @@ class PostgreSQL(Database):
             raise Unavailable(UNAVAILABLE) from error
 
     @contextmanager
-    def write(self) -> Iterator[Session]:
+    def write(self, patience: float = PATIENCE_SECONDS) -> Iterator[Session]:
         with self.read() as session, transaction(session, "BEGIN"):
             yield session
 

@@ -13,7 +13,7 @@ import sqlalchemy as sql
 from sqlalchemy.dialects import sqlite
 
 from store.database.base import PATIENCE_SECONDS, UNAVAILABLE, Database, Session, transaction
-from store.errors import Unavailable
+from store.errors import Busy, Unavailable
 
 
 class SQLite(Database):
@@ -25,7 +25,7 @@ class SQLite(Database):
 
     now = sql.literal_column("((julianday('now') - 2440587.5) * 86400.0)")
     upsert = staticmethod(sqlite.insert)
-    reads_wait = False
+    remote = False
 
     def __init__(self, path: Path) -> None:
         self.path = path.absolute()
@@ -56,8 +56,8 @@ class SQLite(Database):
             raise Unavailable(UNAVAILABLE) from error
 
     @contextmanager
-    def write(self) -> Iterator[Session]:
-        with self._writer(), self.read() as session, transaction(session, "BEGIN IMMEDIATE"):
+    def write(self, patience: float = PATIENCE_SECONDS) -> Iterator[Session]:
+        with self._writer(patience), self.read() as session, transaction(session, "BEGIN IMMEDIATE"):
             yield session
 
     @contextmanager
@@ -75,14 +75,14 @@ class SQLite(Database):
             )
 
     @contextmanager
-    def _writer(self) -> Iterator[None]:
-        give_up = time.monotonic() + PATIENCE_SECONDS
-        if not self._thread_lock.acquire(timeout=PATIENCE_SECONDS):
-            raise Unavailable(UNAVAILABLE)
+    def _writer(self, patience: float = PATIENCE_SECONDS) -> Iterator[None]:
+        give_up = time.monotonic() + patience
+        if not self._thread_lock.acquire(timeout=patience):
+            raise Busy(UNAVAILABLE)
         try:
             while not self._try_file_lock():
                 if time.monotonic() > give_up:
-                    raise Unavailable(UNAVAILABLE)
+                    raise Busy(UNAVAILABLE)
                 time.sleep(0.0005)
             yield
         finally:

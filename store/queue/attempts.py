@@ -22,18 +22,20 @@ _WAITS = line.c.lease_until.is_(None)
 
 
 @lru_cache(maxsize=16)
-def _leasing(store: Store) -> Update:
-    return line.update().values(lease_until=store.database.now + literal(store.settings.lease_seconds))
+def leasing(store: Store) -> Update:
+    """Half of the lease. `recover` grants the other half once, when it first finds the lease lapsed."""
+    until = store.database.now + literal(store.settings.lease_seconds / 2)
+    return line.update().values(lease_until=until, suspected=False)
 
 
 @lru_cache(maxsize=16)
 def _renewing(store: Store) -> Statement:
-    return _leasing(store).where(*HELD)
+    return leasing(store).where(*HELD)
 
 
 @lru_cache(maxsize=16)
 def _taking(store: Store, *conditions: ColumnElement[bool]) -> Statement:
-    taking = _leasing(store).values(attempt=line.c.attempt + 1)
+    taking = leasing(store).values(attempt=line.c.attempt + 1)
     return taking.where(_THE_JOB, *conditions).returning(line.c.attempt)
 
 
@@ -83,7 +85,7 @@ class Attempt:
     def release(self, *, to_back: bool = False, crashes: int = 0) -> None:
         """Let the job wait again: in its old place, or behind its tenant's other jobs."""
         with self.store.database.write() as session:
-            place = {"turn": next_turn(session, self.job.model, self.job.tenant)} if to_back else {}
+            place = {"turn": next_turn(session, self.job.queue, self.job.tenant)} if to_back else {}
             self.fenced(session, _RELEASE, crashes=crashes, **place)
             session.run(UPDATE_JOB, job=self.job.number, status="queued")
 

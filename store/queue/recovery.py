@@ -7,7 +7,7 @@ from sqlalchemy import select
 
 from store.core import Store
 from store.logs import logged_failures
-from store.queue.attempts import seize
+from store.queue.attempts import leasing, seize
 from store.queue.ending import failure, finish_seized
 from store.tables import line
 
@@ -29,11 +29,15 @@ def recover(store: Store) -> None:
     # A worker ends its own job at the deadline, unless it is stuck inside a chunk.
     overdue = line.c.deadline_at < time.time()
     with store.database.read() as session:
-        abandoned = session.rows(select(line.c.number, line.c.attempt, line.c.crashes).where(lapsed))
+        abandoned = session.rows(select(*line.c["number", "attempt", "crashes", "suspected"]).where(lapsed))
         late = session.column(select(line.c.number).where(overdue).limit(200))
-    for number, held, crashes in abandoned:
+    for number, held, crashes, suspected in abandoned:
         with logged_failures("recovering a job"):
-            if attempt := seize(store, number, lapsed, line.c.attempt == held):
+            if not suspected:
+                # After an outage of the database every lease has lapsed, so a live worker gets time to renew.
+                with store.database.write() as session:
+                    session.run(leasing(store).where(line.c.number == number, lapsed).values(suspected=True))
+            elif attempt := seize(store, number, lapsed, line.c.suspected, line.c.attempt == held):
                 log.warning("a worker lost its job", extra={"job_id": attempt.job.id})
                 if crashes + 1 < MAX_CRASHES:
                     attempt.release(crashes=crashes + 1)

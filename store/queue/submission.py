@@ -13,7 +13,7 @@ from apportion.errors import RequestError
 from apportion.schema.parsing import decode
 from apportion.schema.result import PlanSummary
 from store.core import Store
-from store.database.base import Session
+from store.database.base import PATIENCE_SECONDS, Session
 from store.errors import Backlog, Erased, Refusal
 from store.jobs import Job, find_job, id_prefix, part_of, tag
 from store.keys import Caller
@@ -31,7 +31,7 @@ class Submission:
     caller: Caller
     request: bytes
     plan: PlanSummary
-    model: str
+    queue: str
     metadata: dict[str, Any] = field(default_factory=dict)
     idempotency_key: str | None = None
     deadline_seconds: float | None = None
@@ -41,10 +41,12 @@ class Submission:
     """The lines that a derived job starts from."""
 
 
-def submit(store: Store, submissions: Sequence[Submission]) -> list[Job | Refusal | RequestError]:
+def submit(
+    store: Store, submissions: Sequence[Submission], patience: float = PATIENCE_SECONDS
+) -> list[Job | Refusal | RequestError]:
     """Commit them together. Each gets its job, the one that its idempotency key names, or its refusal."""
     outcomes: list[Job | Refusal | RequestError] = []
-    with store.database.write() as session:
+    with store.database.write(patience) as session:
         names = sorted({submission.caller.tenant for submission in submissions})
         unfinished = {name: lock_tenant(session, name).unfinished for name in names}
         for submission in submissions:
@@ -99,7 +101,8 @@ def _insert(session: Session, submission: Submission) -> Job:
         "tenant": tenant,
         "key_id": submission.caller.key_id,
         "status": "queued",
-        "model": submission.model,
+        "queue": submission.queue,
+        "model": f"{plan.config.backend.kind}:{plan.config.backend.model_id}",
         "estimand": plan.config.explanation.estimand,
         "estimator": plan.estimator,
         "planned": plan.evaluations,
@@ -114,8 +117,8 @@ def _insert(session: Session, submission: Submission) -> Job:
     session.add(jobs, **row)
     request, summary = secret.encrypt(submission.request), secret.encrypt(plan.model_dump_json().encode())
     session.add(contents, number=number, request=request, plan=summary)
-    turn = next_turn(session, job.model, tenant)
-    session.add(line, number=number, tenant=tenant, queue=job.model, turn=turn, deadline_at=job.deadline_at)
+    turn = next_turn(session, job.queue, tenant)
+    session.add(line, number=number, tenant=tenant, queue=job.queue, turn=turn, deadline_at=job.deadline_at)
     if submission.ledger:
         lines = secret.encrypt(b"".join(submission.ledger))
         session.add(ledger_chunks, number=number, position=0, lines=lines)

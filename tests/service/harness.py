@@ -5,6 +5,7 @@ with Deployment(folder) as service:
     job = service.finish(mock_job("Some words"))
 """
 
+import base64
 import json
 import os
 import re
@@ -16,13 +17,16 @@ import sys
 import tempfile
 import time
 import uuid
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, redirect_stdout, suppress
 from functools import cached_property
+from io import StringIO
 from pathlib import Path
+from unittest.mock import patch
 
 import httpx
 import psutil
 
+from app.cli import main
 from store.core import open_store
 from store.keys import create_key
 from store.settings import Settings
@@ -38,6 +42,20 @@ def wait_until(condition, seconds=PATIENCE):
         assert time.monotonic() < give_up, f"still false after {seconds} s"
         time.sleep(0.02)
     return value
+
+
+def run_command(*arguments):
+    """`apportion ...` in this process, which saves a start-up: its exit code and all that it printed."""
+    with patch("sys.argv", ["apportion", *map(str, arguments)]), redirect_stdout(StringIO()) as printed:
+        try:
+            main()
+        except SystemExit as exit:
+            failed = isinstance(exit.code, str)
+            return 1 if failed else exit.code, printed.getvalue() + (exit.code if failed else "")
+
+
+def statement_in(envelope):
+    return json.loads(base64.b64decode(json.loads(envelope)["payload"]))
 
 
 def free_port():
@@ -261,7 +279,16 @@ class PostgreSQL:
                 self.crash()
 
     def start(self):
-        options = ["-D", self.folder / "data", "-k", self.folder, "-c", "listen_addresses="]
+        options = [
+            "-D",
+            self.folder / "data",
+            "-k",
+            self.folder,
+            "-c",
+            "listen_addresses=",
+            "-c",
+            "fsync=off",
+        ]
         command = [self.programs / "postgres", *options]
         self._server = subprocess.Popen(command, stderr=subprocess.DEVNULL, **self._as_user)
         wait_until(

@@ -66,6 +66,7 @@ def upgrade() -> None:
         sa.Column("tenant", sa.Text(), nullable=False),
         sa.Column("key_id", sa.Text(), nullable=False),
         sa.Column("status", sa.Text(), nullable=False),
+        sa.Column("queue", sa.Text(), nullable=False),
         sa.Column("model", sa.Text(), nullable=False),
         sa.Column("estimand", sa.Text(), nullable=False),
         sa.Column("estimator", sa.Text(), nullable=False),
@@ -117,6 +118,7 @@ def upgrade() -> None:
         sa.Column("attempt", sa.Integer(), server_default="0", nullable=False),
         sa.Column("crashes", sa.Integer(), server_default="0", nullable=False),
         sa.Column("lease_until", sa.Double(), nullable=True),
+        sa.Column("suspected", sa.Boolean(), server_default=sa.false(), nullable=False),
         sa.Column("deadline_at", sa.Double(), nullable=True),
         sa.PrimaryKeyConstraint("number"),
     )

@@ -1,0 +1,69 @@
+"""Jobs derived from archived ones."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Annotated
+
+from apportion.reanalysis import derive
+from fastapi import APIRouter, Response
+
+from app.auth import Call, needs
+from app.bodies import Handling, JobRequest, ReanalysisRequest, body_spec, read_body
+from app.problems import problems
+from app.responses import PREFER
+from app.submitting import IDEMPOTENCY_KEY, accept, submission_for
+from app.views import JobView
+from apportion.games.ledger import Ledger
+from apportion.schema.parsing import decode, parse
+from store.archive.access import log_access
+from store.archive.manifests import read_manifests
+from store.core import Store
+from store.errors import NoResult
+from store.jobs import Job, read_ledger, read_part, require_success
+from store.keys import Caller
+from store.plans import stored_plan
+from store.queue.submission import Submission
+
+router = APIRouter(tags=["jobs"], responses=problems(401, 403, 422, 503))
+
+
+@router.post(
+    "/v1/jobs/{job_id}/reanalyses",
+    status_code=202,
+    response_model=JobView,
+    responses=problems(404, 409, 410, 413, 429),
+    openapi_extra={**body_spec(ReanalysisRequest), "parameters": [IDEMPOTENCY_KEY, PREFER]},
+)
+async def reanalyze_job(job_id: str, call: Annotated[Call, needs("submit", "read")]) -> Response:
+    """A job that starts from this one's ledger: another estimand or value function, or a larger budget."""
+    parent = await call.job(job_id)
+    body = await read_body(call.request, call.store.settings.max_body_bytes)
+    return await accept(
+        call, await call.service.compute(plan_reanalysis, call.store, call.caller, parent, body)
+    )
+
+
+def plan_reanalysis(store: Store, caller: Caller, parent: Job, body: bytes) -> Submission:
+    """The child stores a whole request of its own, so that its bundle needs no other."""
+    asked = parse(ReanalysisRequest, body)
+    require_success(parent)
+    parent_plan = stored_plan(store, parent)
+    if not read_manifests(store, [parent])[0]["ledger_kept"]:
+        raise NoResult('this job kept no ledger (`archive.path` was ""); submit it again instead')
+    plan, lines = derive(
+        parent_plan, Ledger(_lines(read_ledger(store, parent))), asked.explanation, store.settings
+    )
+    whole = {
+        "snapshot": decode(read_part(store, parent, "request"))["snapshot"],
+        "config": plan.config.model_dump(mode="json"),
+        "metadata": parent.read_metadata() if asked.metadata is None else asked.metadata,
+        **asked.model_dump(include=set(Handling.model_fields), exclude_none=True),
+    }
+    submission = submission_for(store, caller, json.dumps(whole).encode(), parse(JobRequest, whole), plan)
+    log_access(store, caller, "reanalyze", [parent])
+    return replace(submission, parent_id=parent.id, ledger=lines)
+
+
+def _lines(chunks: Iterable[bytes]) -> Iterable[bytes]:
+    return (line for chunk in chunks for line in chunk.splitlines())

@@ -1,0 +1,156 @@
+"""Nobody reads what is not theirs."""
+
+import json
+import re
+import uuid
+from pathlib import Path
+
+import pytest
+from redis import Redis
+
+from app.api import create_app
+from store.keys import SCOPES
+from store.tables import jobs
+from tests.service.harness import children, mock_job, run_command, scripted_job, table_job, wait_until
+
+OPERATIONS = [
+    (method.upper(), path, operation)
+    for path, methods in create_app().openapi()["paths"].items()
+    for method, operation in methods.items()
+]
+OPEN = {"/healthz", "/readyz", "/v1/signing-keys"}
+# What each scope allows, written out apart from the code under test.
+GRANTS = {
+    "status": {"status"},
+    "submit": {"status", "submit"},
+    "manifests": {"status", "manifests"},
+    "read": {"status", "manifests", "read"},
+    "erase": {"status", "erase"},
+    "admin": {"status", "submit", "manifests", "read", "erase", "admin"},
+    "metrics": {"metrics"},
+}
+BODY = {"explanation": {}, "metadata": {"customer": "c1"}}
+
+
+@pytest.fixture(scope="module")
+def owner(service):
+    owner = service.new_tenant()
+    owner.job = service.finish(mock_job("The secret words", metadata={"customer": "c1"}), owner)
+    return owner
+
+
+@pytest.fixture(scope="module")
+def by_scope(service, owner):
+    assert set(GRANTS) == set(SCOPES)
+    return {scope: service.client(service.key(scope, tenant=owner.tenant)) for scope in GRANTS}
+
+
+@pytest.mark.parametrize(
+    ("method", "path", "operation"), OPERATIONS, ids=[f"{m} {p}" for m, p, _ in OPERATIONS]
+)
+def test_every_route_refuses_no_key_a_wrong_scope_and_another_tenant(
+    service, owner, by_scope, method, path, operation
+):
+    def call(client, job_id=owner.job["id"]):
+        body = {"metadata": BODY["metadata"]} if path == "/v1/erasures" else BODY
+        return client.request(method, path.format(job_id=job_id), json=body if method == "POST" else None)
+
+    if path in OPEN:
+        assert call(service.client(None)).status_code == 200
+        return
+    assert call(service.client(None)).status_code == call(service.client("apn_0_wrong")).status_code == 401
+    needed = set(operation["security"][0]["key"])
+    lacking = [scope for scope, granted in GRANTS.items() if not needed <= granted]
+    assert {call(by_scope[scope]).status_code for scope in lacking} == {403}
+    stranger = service.new_tenant()
+    seen = call(stranger)
+    assert owner.job["id"] not in seen.text
+    assert owner.tenant not in seen.text
+    if "{job_id}" in path:
+        assert seen.status_code == 404
+        assert seen.json()["detail"] == call(stranger, "0" * 32).json()["detail"]
+    assert service.poll(owner.job, owner) == owner.job
+
+
+def test_a_manifests_key_sees_no_free_text_on_any_route(service, client):
+    marker = uuid.uuid4().hex
+    bodies = [
+        scripted_job(f"{marker} words", fault=fault, metadata={marker: marker}) for fault in (None, "backend")
+    ]
+    ended = [service.finish(body, client) for body in bodies]
+    assert marker in ended[1]["error"]["message"]
+    dashboard = service.client(service.key("manifests", tenant=client.tenant))
+    answers = [
+        dashboard.get(path.format(job_id=job["id"]))
+        for method, path, _ in OPERATIONS
+        if method == "GET"
+        for job in ended
+    ]
+    assert sum(answer.is_success for answer in answers) > 20
+    assert not any(marker in answer.text for answer in answers)
+
+
+def test_a_key_is_stored_hashed_and_stops_the_moment_it_is_revoked(service):
+    folder = ["--data-dir", service.data_dir]
+    key = run_command("keys", "create", "--tenant", "acme", "--scope", "submit", "--name", "shop", *folder)[
+        1
+    ].strip()
+    _, key_id, secret = key.split("_")
+    client = service.client(key)
+    job = service.finish(table_job(), client)
+    assert not any(secret.encode() in path.read_bytes() for path in service.data_dir.glob("apportion.db*"))
+    assert run_command("keys", "revoke", key_id, *folder)[0] == 0
+    assert client.get(f"/v1/jobs/{job['id']}").status_code == 401
+    assert f"{key_id}\tacme\tsubmit\trevoked\tshop" in run_command("keys", "list", *folder)[1]
+    assert "choose scopes" in run_command("keys", "create", "--scope", "everything", *folder)[1]
+    assert "no data folder" in run_command("keys", "list", "--data-dir", service.folder / "typo")[1]
+
+
+def test_no_text_or_key_reaches_logs_metrics_redis_or_a_500(service, client):
+    marker = uuid.uuid4().hex
+    stuck = scripted_job(f"{marker} words", delay=600, metadata={marker: marker})
+    service.submit(stuck, client)
+    wait_until(lambda: service.journal(stuck))
+    waiting = [
+        service.submit(scripted_job(f"{marker} x", fault=fault), client) for fault in ("backend", "bug")
+    ]
+    [socket] = re.findall(
+        r"/\S+redis\.sock", " ".join(children(service.process, "redis-server")[0].cmdline())
+    )
+    with Redis(unix_socket_path=socket) as redis:
+        wait_until(lambda: redis.exists(f"rq:job:{waiting[-1]['id']}"))
+        queued = repr(
+            [(key, redis.hgetall(key) if redis.type(key) == b"hash" else "") for key in redis.scan_iter()]
+        )
+    service.hurry(stuck)
+    failed = [service.final(job, client) for job in waiting][-1]
+    client.post("/v1/jobs", json={marker: marker}, headers={"Idempotency-Key": marker})
+    client.get(f"/v1/jobs/{marker}x", params={marker: marker}, headers={"X-Request-Id": marker})
+    client.get(f"/{marker}")
+    with service.store.database.write() as session:
+        session.run(jobs.update().where(jobs.c.id == failed["id"]), started_at=marker)
+    broken = client.get(f"/v1/jobs/{failed['id']}")
+    with service.store.database.write() as session:
+        session.run(jobs.update().where(jobs.c.id == failed["id"]), started_at=None)
+
+    assert (broken.status_code, broken.json()["request_id"]) == (500, broken.headers["x-request-id"])
+    wait_until(lambda: service.log.count(broken.json()["request_id"]) == 2)
+    key = client.headers["authorization"].rpartition("_")[2]
+    for place in (service.log, queued, service.admin.get("/metrics").text, broken.text):
+        assert marker not in place
+        assert key not in place
+    entries = [json.loads(line) for line in service.log.splitlines() if not line.startswith("Apportion is")]
+    about = {
+        (entry["message"], "request_id" in entry) for entry in entries if entry.get("job_id") == failed["id"]
+    }
+    assert about >= {("request", True), ("job started", False), ("job finished", False)}
+
+
+def test_only_the_owner_of_the_data_folder_can_read_keys_and_the_database(service):
+    modes = {
+        path.name: path.stat().st_mode & 0o777 for path in Path(service.data_dir).iterdir() if path.is_file()
+    }
+    assert modes.pop("signing.pub") == 0o644
+    assert {"admin.key", "signing.key", "apportion.db", "apportion.db-wal"} <= set(modes)
+    assert set(modes.values()) == {0o600}
+    assert service.data_dir.stat().st_mode & 0o777 == 0o700

@@ -1,0 +1,125 @@
+"""Search, tampering and erasure, on SQLite and PostgreSQL."""
+
+import random
+import zlib
+
+import pytest
+from sqlalchemy import func, select
+
+from store.archive.access import disclose, read_access_log
+from store.archive.erasure import erase_expired, erase_job, erase_matching, set_hold
+from store.archive.search import Filter, pages
+from store.archive.verification import verify_job
+from store.errors import Erased
+from store.queue.ending import cancel
+from store.secret import ERASED_SECRET
+from store.tables import contents, job_secrets, ledger_chunks, records, tags
+from tests.service.harness import mock_job, table_job
+from tests.store.steps import accept, admin, reread, work
+
+
+def test_any_filter_paged_gives_what_a_scan_gives(store):
+    rng, caller, jobs = random.Random(0), admin(store), []
+    accept(store, admin(store, "other"), table_job(metadata={"user": 1}))
+    for _ in range(40):
+        explanation = {"estimand": rng.choice(["shapley", "banzhaf"])}
+        metadata = {"user": rng.randrange(3), "paid": rng.choice([True, False])}
+        job = accept(
+            store, caller, rng.choice([mock_job, table_job])(explanation=explanation, metadata=metadata)
+        )
+        jobs.insert(0, rng.choice([work, cancel, reread])(store, job))
+    options = {
+        "status": ["queued", "succeeded", "canceled"],
+        "model": ["mock", "table:table"],
+        "estimand": ["shapley", "banzhaf"],
+        "estimator": ["exact", "exact", "loo"],
+        "created_from": [job.created_at for job in jobs[20:]],
+        "created_before": [job.created_at for job in jobs[:20]],
+        "metadata": [{"user": 1}, {"user": 2, "paid": True}],
+        "finished_only": [True],
+    }
+    holds = {
+        "model": lambda job, value: job.model.endswith(value),
+        "created_from": lambda job, value: job.created_at >= value,
+        "created_before": lambda job, value: job.created_at < value,
+        "metadata": lambda job, value: value.items() <= job.read_metadata().items(),
+        "finished_only": lambda job, _: job.status != "queued",
+    }
+    for _ in range(120):
+        wanted = {name: rng.choice(values) for name, values in options.items() if rng.random() < 0.3}
+        expected = [
+            job
+            for job in jobs
+            if all(
+                holds[key](job, value) if key in holds else getattr(job, key) == value
+                for key, value in wanted.items()
+            )
+        ]
+        found = [
+            job for page in pages(store, "default", Filter(**wanted), rng.choice([2, 7])) for job in page
+        ]
+        assert found == expected, wanted
+
+
+def test_tampering_with_the_database_shows_in_the_right_check(store):
+    caller = admin(store)
+    jobs = [work(store, accept(store, caller)) for _ in range(9)]
+    with store.database.write() as session:
+        at = records.c.position
+        statement = zlib.decompress(session.value(select(records.c.statement).where(at == 1)))
+        session.run(
+            records.update().where(at == 1),
+            statement=zlib.compress(statement.replace(b"shapley", b"banzhaf")),
+        )
+        session.run(records.delete().where(at == 4))
+        session.run(
+            contents.update().where(contents.c.number == jobs[5].number), result=jobs[5].secret.encrypt(b"{}")
+        )
+        session.run(ledger_chunks.update().where(ledger_chunks.c.number == jobs[6].number), lines=b"x" * 40)
+        session.run(job_secrets.update().where(job_secrets.c.number == jobs[7].number), secret=ERASED_SECRET)
+    reports = [verify_job(store, reread(store, job)) for job in jobs]
+    failed = [next((name for name, state in vars(one).items() if state == "failed"), None) for one in reports]
+    assert failed == [
+        "signature",
+        "chain",
+        "chain",
+        "signature",
+        "chain",
+        "digests",
+        "digests",
+        "digests",
+        None,
+    ]
+    assert [one.verified for one in reports] == [False] * 8 + [True]
+    assert "record 4" in reports[2].fault
+    assert "result.json" in reports[5].fault
+
+
+def test_erasure_leaves_no_row_and_spares_held_jobs(store):
+    caller = admin(store)
+    jobs = [
+        work(store, accept(store, caller, table_job(metadata={"user": n % 2}), idempotency_key=str(n)))
+        for n in range(4)
+    ]
+    child = accept(store, caller, parent_id=jobs[1].id)
+    set_hold(store, caller, jobs[3], True)
+    report = erase_matching(store, caller, Filter(metadata={"user": 1}))
+    assert (report.erased, report.held) == ([jobs[1].id, child.id], [jobs[3].id])
+    assert isinstance(accept(store, caller, parent_id=jobs[1].id), Erased)
+    with pytest.raises(Erased):
+        disclose(store, caller, jobs[1], "result")
+
+    erase_expired(store)
+    assert disclose(store, caller, jobs[0], "result")
+    store.settings.retention_days = 1e-9
+    erase_expired(store)
+    assert [bool(reread(store, job).erased_at) for job in jobs] == [True, True, True, False]
+    erase_job(store, caller, set_hold(store, caller, jobs[3], False))
+    with store.database.read() as session:
+        counts = [
+            session.value(select(func.count()).select_from(table))
+            for table in (contents, ledger_chunks, tags)
+        ]
+        assert (counts, set(session.column(select(job_secrets.c.secret)))) == ([0, 0, 0], {ERASED_SECRET})
+    assert all(verify_job(store, reread(store, job)).verified for job in [*jobs, child])
+    assert [entry.action for entry in read_access_log(store, "default", None, None, 99)].count("erase") == 5
