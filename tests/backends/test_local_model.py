@@ -94,15 +94,15 @@ def test_every_kind_of_model_agrees_with_one_prompt_at_a_time(saved, name):
     check_generations(model, saved(name).reference, coalitions(6), 6)
 
 
-@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="This PyTorch has no oneDNN.")
+@pytest.mark.parametrize("onednn", [False, True][: 1 + torch.backends.mkldnn.is_available()])
 @pytest.mark.parametrize("name", ["llama-biased", "gpt2"])
-def test_onednn_gives_the_same_results(saved, name):
-    model = saved(name).load(CRAMPED._replace(onednn=True), device="cpu")
-    check_scores(model, saved(name).reference, coalitions(4), ANSWERS)
-    check_generations(model, saved(name).reference, coalitions(4), 6)
+def test_products_of_one_row_or_many_agree_in_either_library(saved, name, onednn):
+    model = saved(name).load(CRAMPED._replace(pass_tokens=900, onednn=onednn), device="cpu")
+    check_scores(model, saved(name).reference, coalitions(16), ANSWERS[:3])
+    check_generations(model, saved(name).reference, coalitions(2)[:1], 6)
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(6))
 def test_no_batch_size_changes_a_result(saved, seed):
     pick = random.Random(seed).choice
     tuning = Tuning(

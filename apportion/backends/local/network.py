@@ -114,6 +114,9 @@ def _llama(model: Any, linear: type[Linear]) -> Network:
 def _gpt2(model: Any, linear: type[Linear]) -> Network:
     def layer(block: Any) -> Layer:
         parts = block.attn.c_attn, block.attn.c_proj, block.mlp.c_fc, block.mlp.c_proj
+        for part in parts:
+            # GPT-2 stores its weights transposed, which makes products of one row slow.
+            part.weight.data = part.weight.T.contiguous().T
         qkv, output, expand, contract = (linear(part.weight.T, part.bias) for part in parts)
         # The same function as one kernel.
         activate = torch.nn.GELU("tanh") if config.activation_function == "gelu_new" else block.mlp.act
