@@ -9,7 +9,7 @@ from apportion.games.aggregators import ESTIMANDS, ShapleyAggregator
 from apportion.games.estimator import Estimator, Option, Task
 from apportion.games.estimators.catalogue import CATALOGUE
 from apportion.games.estimators.exact import EXACT
-from apportion.games.estimators.regression import KERNEL_BANZHAF, LEVERAGE
+from apportion.games.surrogate import SURROGATE, SURROGATE_REGRESSION, surrogate_for
 from apportion.plugins import plugins
 
 AUTO = "auto"
@@ -17,7 +17,7 @@ AUTO = "auto"
 
 @cache
 def estimators() -> dict[str, Estimator]:
-    built_in = [EXACT, *CATALOGUE]
+    built_in = [EXACT, SURROGATE, SURROGATE_REGRESSION, *CATALOGUE]
     return {**plugins("estimators"), **{estimator.name: estimator for estimator in built_in}}
 
 
@@ -62,7 +62,7 @@ def resolve(name: str, task: Task) -> tuple[Estimator, Task]:
 def _automatic(task: Task) -> Estimator:
     if task.budget >= 2**task.n:
         return EXACT
-    return LEVERAGE if task.aggregator.estimand in LEVERAGE.estimands else KERNEL_BANZHAF
+    return surrogate_for(task)
 
 
 def _named(name: str) -> Estimator:

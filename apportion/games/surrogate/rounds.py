@@ -1,0 +1,101 @@
+"""The coalitions of each round: first for a typical game, then for the one that has been fitted."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from apportion.games.aggregators import Aggregator, Floats
+from apportion.games.estimator import Coalitions
+from apportion.games.ledger import pack, unpack
+from apportion.games.surrogate.design import choose
+from apportion.games.surrogate.frame import frame_of
+from apportion.games.surrogate.kernels import Product, size_index
+from apportion.games.surrogate.posterior import Posterior
+from apportion.games.surrogate.prior import direct_weights
+from apportion.games.toolbox.sizes import log_importance, with_complements
+from apportion.games.toolbox.subsets import random_subsets
+
+_PROPOSALS = 256
+
+
+@dataclass(frozen=True)
+class _Typical:
+    """All players equally relevant. If paired, only a payoff less its complement's is modelled."""
+
+    kernel: Product
+    paired: bool
+
+    def between(self, left: Floats, right: Floats) -> Floats:
+        alike = self.kernel.between(left, right)
+        return (alike - np.exp(-2 * self.kernel.relevance.sum()) / alike) / 2 if self.paired else alike
+
+    def with_values(self, rows: Floats) -> Floats:
+        return self.kernel.with_values(rows)
+
+    def own(self, rows: Floats) -> tuple[Floats, Floats]:
+        return np.full(len(rows), 0.01), np.zeros_like(rows)
+
+    def canonical(self, coalitions: Coalitions) -> Coalitions:
+        return coalitions ^ coalitions[:, :1] if self.paired else coalitions
+
+
+@dataclass(frozen=True)
+class _Fitted:
+    fit: Posterior
+
+    def between(self, left: Floats, right: Floats) -> Floats:
+        return self.fit.prior.between(left, right)
+
+    def with_values(self, rows: Floats) -> Floats:
+        return self.fit.prior.with_values(rows)
+
+    def own(self, rows: Floats) -> tuple[Floats, Floats]:
+        by_size = self.fit.prior.roughness
+        level = np.exp(np.mean(np.log(self.fit.roughness / by_size[size_index(self.fit.rows)])))
+        variances = level * by_size[size_index(rows)] + self.fit.roughness.min()
+        return variances, variances[:, None] * direct_weights(self.fit.prior.frame, rows)
+
+    def canonical(self, coalitions: Coalitions) -> Coalitions:
+        return coalitions
+
+
+def ends(n: int) -> Coalitions:
+    """The empty and the full coalition."""
+    return np.repeat([[False], [True]], n, axis=1)
+
+
+def _proposals(n: int, aggregator: Aggregator, rng: np.random.Generator) -> Coalitions:
+    """Sizes that matter to the estimand, a few of any size, and some with one player alone in or out."""
+    mass = np.exp((logs := log_importance(aggregator, n)) - logs.max())
+    sizes = 1 + rng.choice(n - 1, _PROPOSALS, p=0.6 * mass / mass.sum() + 0.4 / (n - 1))
+    return np.vstack(
+        [random_subsets(n, sizes, rng), with_complements(np.eye(n, dtype=bool)[rng.permutation(n)[:48]])]
+    )
+
+
+@lru_cache(maxsize=32)
+def opening(n: int, count: int, aggregator: Aggregator, relevance: float, seed: int = 0) -> Coalitions:
+    """At most `count` coalitions. No payoff is needed, so jobs share them, each shuffling the players."""
+    rng, paired = np.random.default_rng(seed), aggregator.symmetric and count >= 2 * n
+    kernel = Product(frame_of(n, aggregator), np.full(n, relevance), np.zeros(n), np.ones(n + 1))
+    known, units = (ends(n)[:1], count // 2) if paired else (ends(n), count)
+    chosen = choose(
+        _Typical(kernel, paired), known, units, lambda: _proposals(n, aggregator, rng), max(8, n // 8)
+    )
+    return with_complements(chosen) if paired else chosen
+
+
+def follow_up(fit: Posterior, count: int, aggregator: Aggregator, rng: np.random.Generator) -> Coalitions:
+    n, known = fit.rows.shape[1], fit.rows > 0
+    return choose(_Fitted(fit), known, count, lambda: _proposals(n, aggregator, rng), max(32, n // 2))
+
+
+def probes(known: Coalitions, count: int, rng: np.random.Generator) -> Coalitions:
+    """For a game that has looked separable: each player alone out, then alone in, then any size."""
+    n, wanted = known.shape[1], len(known) + count
+    alone = np.eye(n, dtype=bool)[rng.permutation(n)]
+    keys = dict.fromkeys(pack(np.vstack([known, ~alone, alone])))
+    while len(keys) < wanted:
+        keys.update(dict.fromkeys(pack(random_subsets(n, rng.integers(1, n, 2 * count + _PROPOSALS), rng))))
+    return unpack(list(keys)[len(known) : wanted], n)
