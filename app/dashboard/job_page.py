@@ -84,8 +84,8 @@ def _page(call: Call, job: Job, verification: Verification | None) -> Response:
             shown |= _contents(call, job)
     except Damaged as error:
         shown["damage"] = str(error)
-    about = {"job": view(job, call.caller), "verification": verification, "report": verification is not None}
-    return render(call.request, "job.html", **about, **shown)
+    shown |= {"job": view(job, call.caller), "verification": verification, "report": verification is not None}
+    return render(call.request, "job.html", **shown)
 
 
 def _contents(call: Call, job: Job) -> dict[str, Any]:

@@ -4,15 +4,22 @@ import math
 
 
 class Digits:
-    """Writes numbers with the decimals that give `largest` three significant digits, so columns line up."""
+    """Rounds every number at the place where `largest` has its last significant digit, so columns line up."""
 
     def __init__(self, largest: float, significant: int = 3) -> None:
-        magnitude = math.floor(math.log10(largest)) if largest else 0
-        self._format = f"z,.{max(significant - 1 - magnitude, 0)}f" if -7 < magnitude < 9 else "z.3g"
+        self._decimals = significant - 1 - _magnitude(largest)
 
     def plain(self, value: float) -> str:
-        return format(value, self._format if abs(value) < 1e12 else ".6g").replace("-", "−")
+        value = round(value, self._decimals)
+        if self._decimals <= 8 and abs(value) < 1e12:
+            text = f"{value:z,.{max(self._decimals, 0)}f}"
+        else:
+            text = f"{value:z.{min(max(_magnitude(value) + self._decimals + 1, 1), 15)}g}"
+        return text.replace("-", "−")
 
     def signed(self, value: float) -> str:
-        text = self.plain(value)
-        return f"+{text}" if value > 0 and text.strip("0.") else text
+        return ("+" if round(value, self._decimals) > 0 else "") + self.plain(value)
+
+
+def _magnitude(value: float) -> int:
+    return math.floor(math.log10(abs(value))) if value else 0

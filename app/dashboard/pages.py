@@ -99,7 +99,7 @@ class PageRoute(APIRoute):
             try:
                 response = await answer(request)
             except Unauthenticated:
-                wanted = request.url.path.removeprefix(HOME).removesuffix("/cancel")
+                wanted = request.url.path.removeprefix(HOME)
                 response = redirect("/sign-in" + (f"?{urlencode({'next': wanted})}" if wanted else ""))
             except Refusal as refusal:
                 title = HTTPStatus(refusal.status).phrase

@@ -57,6 +57,8 @@ class Reading:
         clear = [part for part in self.ranked if not part.unclear]
         self.raisers = [part for part in clear if part.shade > 0]
         self.lowerers = [part for part in clear if part.shade < 0]
+        # Among many parts, some intervals miss zero by chance alone.
+        self.mostly_noise = not audit.exact and 0 < len(clear) <= len(values) * (1 - (result.confidence or 1))
         self.gain = result.grand_value - result.base_value
         unexplained = -(audit.efficiency_residual or 0.0)
         self.residual = unexplained if abs(unexplained) > _ROUNDING * max(largest, abs(self.gain)) else 0.0

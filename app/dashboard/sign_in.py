@@ -9,6 +9,8 @@ from app.dashboard.sessions import session_of
 from store.keys import authenticate, key_digest
 
 router = page_router()
+# Where signing in may lead.
+_PAGES = re.compile("/new|/jobs/[0-9a-f]+(/report)?")
 
 
 @router.get("/sign-in")
@@ -29,7 +31,8 @@ async def sign_in(request: Request) -> Response:
     if await session.service.look_up(authenticate, digest) is None:
         return render(request, "sign_in.html", 403, next=wanted, refused=True)
     session.start(digest)
-    return session.save(redirect(wanted if re.fullmatch("(/[a-z0-9]+)+", wanted) else ""))
+    page = _PAGES.match(wanted)
+    return session.save(redirect(page[0] if page else ""))
 
 
 @router.post("/sign-out")

@@ -20,7 +20,7 @@ router = page_router()
 Form = dict[str, str]
 
 _ROLES = ("system", "user", "assistant")
-_EXTRAS = {"citations": True, "curves": True, "interactions": 10}
+_EXTRAS = ("citations", "curves")
 # The field of the form to mark for an error in the request. The first prefix that matches wins.
 _CULPRITS = {
     "snapshot": "user",
@@ -60,7 +60,7 @@ async def submit_form(call: Annotated[Call, signed_in("submit")]) -> Response:
 def _request(form: Form) -> dict[str, Any]:
     kind, _, model_id = form.get("model", "").partition(":")
     filled = [role for role in _ROLES if form.get(role, "").strip()]
-    explanation = {extra: setting for extra, setting in _EXTRAS.items() if extra in form}
+    explanation = {extra: extra in form for extra in _EXTRAS}
     return {
         "snapshot": {"messages": [{"role": role, "content": form[role]} for role in filled]},
         "config": {

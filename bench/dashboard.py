@@ -1,0 +1,72 @@
+"""Times the dashboard's pages on the server and in Chromium, beside the API's answers for the same data.
+
+python -m bench.dashboard
+"""
+
+import shutil
+import tempfile
+import time
+from statistics import median
+
+from playwright.sync_api import sync_playwright
+
+from tests.dashboard.visitor import Visitor
+from tests.service.harness import Deployment, scripted_job
+
+PLAYERS = (5, 1000, 2000)
+LISTED = 50
+PAINTED = """async () => {
+    await new Promise(done => requestAnimationFrame(() => setTimeout(done)));
+    return performance.now();
+}"""
+
+
+def milliseconds(client, path, repeats):
+    times = []
+    for _ in range(repeats + 1):
+        started = time.perf_counter()
+        client.get(path).raise_for_status()
+        times.append(1000 * (time.perf_counter() - started))
+    return median(times[1:])
+
+
+def painted(page, path):
+    """From navigation until the first frame after the load event."""
+    page.goto(path)
+    elapsed = page.evaluate(PAINTED)
+    page.locator("main").filter(has_not_text="Checking the record").wait_for()
+    return elapsed
+
+
+def main():
+    with tempfile.TemporaryDirectory() as folder, Deployment(folder) as site, sync_playwright() as playwright:
+        site.serve()
+        for _ in range(LISTED):
+            site.finish(scripted_job(words=2, metadata={"ticket": "4711"}))
+        pages = {f"list of {LISTED}": ("/dashboard", "/v1/jobs", None)}
+        for players in PLAYERS:
+            job = site.finish(scripted_job(words=players, explanation={"budget": {"per_player": 4}}))
+            here = f"/dashboard/jobs/{job['id']}"
+            pages[f"{players} players"] = (here, f"/v1/jobs/{job['id']}/result", f"{here}/verification")
+        visitor = Visitor(site).sign_in(site.key("read"))
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page(
+            base_url=site.url
+        )
+        page.goto("/")
+        page.get_by_label("API key").fill(visitor.key)
+        page.keyboard.press("Enter")
+        page.wait_for_url("/dashboard")
+        print("page | kB | server ms | API's JSON ms | painted ms | verification ms")
+        for name, (path, api_path, verification) in pages.items():
+            figures = [
+                len(visitor.http.get(path).content) / 1000,
+                milliseconds(visitor.http, path, 21),
+                milliseconds(site.admin, api_path, 21),
+                median(painted(page, path) for _ in range(5)),
+                *([milliseconds(visitor.http, verification, 1)] if verification else []),
+            ]
+            print(name, *(f"{figure:.1f}" for figure in figures), sep=" | ", flush=True)
+
+
+if __name__ == "__main__":
+    main()
