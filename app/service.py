@@ -13,8 +13,9 @@ from app.intake import Intake
 from store.archive.erasure import erase_expired
 from store.core import Store
 from store.jobs import Job, get_job
-from store.logs import repeat
+from store.logs import log, logged_failures, repeat
 from store.queue.dispatch import connect
+from store.queue.line import queues_in_use
 from store.queue.recovery import recover
 from store.webhooks import Courier
 
@@ -33,6 +34,8 @@ class Service:
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         stop = threading.Event()
+        with logged_failures("checking the queues"):
+            self._warn_of_stranded_jobs()
         repeat("dispatching", self.intake.dispatch_new_jobs, 0, stop)
         repeat("recovering jobs", lambda: recover(self.store), 1, stop)
         repeat(
@@ -63,6 +66,15 @@ class Service:
             await asyncio.sleep(min(max(waited / 20, 0.001), 0.25))
             job = await self.look_up(get_job, job.tenant, job.id)
         return job
+
+    def _warn_of_stranded_jobs(self) -> None:
+        """They are not failed, because a restart that merely forgot `--config` must lose nothing."""
+        with self.store.database.read() as session:
+            stranded = queues_in_use(session) - {one.name for one in self.store.settings.declarations()}
+        for model in stranded:
+            log.warning(
+                "jobs wait for an undeclared model; declare it or cancel them", extra={"model": model}
+            )
 
     def _expire(self) -> None:
         erase_expired(self.store)

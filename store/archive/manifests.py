@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field
+from pydantic_core import from_json
 
 from apportion.games.ledger import Ledger
 from apportion.provenance import Provenance, provenance
@@ -103,10 +104,10 @@ def draft_statement(
 def manifest_of(session: Session, job: Job) -> Json:
     """The signed predicate. An erased job's also has `erasure`, the predicate of that later record."""
     require_finished(job)
-    manifest: Json = json.loads(record_at(session, job.tenant, job.manifest_position).payload)["predicate"]
+    manifest: Json = from_json(record_at(session, job.tenant, job.manifest_position).payload)["predicate"]
     if job.erasure_position:
         erasure = record_at(session, job.tenant, job.erasure_position)
-        manifest["erasure"] = json.loads(erasure.payload)["predicate"]
+        manifest["erasure"] = from_json(erasure.payload)["predicate"]
     return manifest
 
 

@@ -67,12 +67,19 @@ class SQLite(Database):
             yield connection
 
     def scrub(self) -> None:
-        with self._writer(), self.read() as session:
-            busy, _, _ = session.connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
-        if busy:
-            raise Unavailable(
-                "a long read, such as a backup, keeps erased data in the log; try again shortly"
-            )
+        """It waits for readers in short tries, so that writers go on in between."""
+        give_up = time.monotonic() + PATIENCE_SECONDS
+        while time.monotonic() < give_up:
+            with self._writer(), self.read() as session:
+                session.connection.execute("PRAGMA busy_timeout = 50")
+                try:
+                    busy, _, _ = session.connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+                finally:
+                    session.connection.execute(f"PRAGMA busy_timeout = {PATIENCE_SECONDS * 1000}")
+            if not busy:
+                return
+            time.sleep(0.2)
+        raise Unavailable("a long read, such as a backup, keeps erased data in the log; try again shortly")
 
     @contextmanager
     def _writer(self, patience: float = PATIENCE_SECONDS) -> Iterator[None]:

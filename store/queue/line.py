@@ -37,6 +37,10 @@ def front(session: Session, queue: str, count: int) -> dict[str, int]:
     return dict(session.rows(_FRONT, queue=queue, count=count))
 
 
+def queues_in_use(session: Session) -> set[str]:
+    return set(session.column(select(line.c.queue).distinct()))
+
+
 def someone_waits(session: Session, queues: list[str], tenant: str) -> bool:
     """Is there a job to make way for? A tenant's jobs that have all had a turn run to their ends instead."""
     return any(session.value(_RIVAL, queue=queue, tenant=tenant) for queue in queues)

@@ -1,0 +1,134 @@
+"""Lists, fetches and exports over HTTP, with 10,000 and with 1,000,000 archived manifests.
+
+    python bench/archive.py FOLDER [fill] [time] [export]
+
+FOLDER needs 2 GB, and an interrupted `fill` goes on where it stopped. A few real jobs are run; the rest are
+copies of their rows under new ids, without requests, results or ledgers, which these routes do not read.
+"""
+
+import http.client
+import json
+import os
+import random
+import sys
+import time
+from contextlib import ExitStack
+from pathlib import Path
+from statistics import median
+
+import psutil
+from sqlalchemy import func, select
+
+from store.archive.chain import record_at
+from store.jobs import id_prefix, job_by_number, tag
+from store.queue.ending import cancel
+from store.tables import job_secrets, jobs, records, tags
+from store.tenants import UPDATE_TENANT
+from store.times import timestamp
+from tests.service.harness import Deployment, mock_job, table_job
+from tests.store.steps import accept, admin, work
+
+SIZES = (10_000, 1_000_000)
+START, SPAN = 1.7e9, 365 * 86_400
+# The fourth is rare: it stands 60 times in either archive. No table job has the Banzhaf estimand.
+KINDS = [
+    (work, table_job()),
+    (work, mock_job(explanation={"estimand": "banzhaf"})),
+    (work, mock_job()),
+    (cancel, mock_job()),
+]
+PAGES = {
+    "no filter": "",
+    "common values": "model=mock&estimand=shapley&status=succeeded",
+    "a rare status": "status=canceled",
+    "common values that never meet": "model=table&estimand=banzhaf",
+    "metadata": "metadata=customer=7",
+    "metadata and estimand": "metadata=customer=7&estimand=shapley",
+    "a time range and a model": f"model=table&created_before={timestamp(START + SPAN / 2)}",
+}
+
+
+def fill(store, size):
+    with store.database.read() as session:
+        done = session.value(select(func.max(jobs.c.number))) or 0
+    for step, body in KINDS[done:]:
+        step(store, accept(store, admin(store), body))
+    with store.database.read() as session:
+        originals = [job_by_number(session, number + 1) for number in range(len(KINDS))]
+        signed = [record_at(session, "default", job.manifest_position) for job in originals]
+    rng = random.Random(done)
+    for first in range(max(done, len(KINDS)) + 1, size + 1, 10_000):
+        with store.database.write() as session:
+            for number in range(first, min(first + 10_000, size + 1)):
+                kind = 3 if number % (size // 60) == 0 else rng.randrange(3)
+                copy(session, originals[kind], signed[kind], number, size)
+            session.run(UPDATE_TENANT, tenant="default", chain_length=number)
+
+
+def copy(session, job, record, number, size):
+    created = START + SPAN * number / size
+    row = job._replace(
+        number=number, id=id_prefix(created) + os.urandom(9).hex(), created_at=created
+    )._asdict()
+    session.add(job_secrets, number=number, secret=row.pop("secret_bytes"))
+    session.add(jobs, **row | {"manifest_position": number})
+    signature = {"key_id": record.key_id, "signature": record.signature}
+    session.add(records, tenant="default", position=number, statement=record.compressed, **signature)
+    session.add(tags, digest=tag("default", "metadata", "customer", number % (size // 100)), job_id=row["id"])
+
+
+class Reader:
+    def __init__(self, service):
+        self.api = psutil.Process(service.start_api().pid)
+        self.key = service.key("manifests")
+        self.connection = http.client.HTTPConnection(service.url.removeprefix("http://"))
+        with service.store.database.read() as session:
+            step = session.value(select(func.max(jobs.c.number))) // 500
+            self.ids = [job_by_number(session, step * (index + 1)).id for index in range(500)]
+
+    def get(self, path):
+        self.connection.request("GET", path, headers={"Authorization": f"Bearer {self.key}"})
+        response = self.connection.getresponse()
+        assert response.status == 200, response.read()
+        return response
+
+    def milliseconds(self, path):
+        started = time.perf_counter()
+        self.get(path.format(id=random.choice(self.ids))).read()
+        return (time.perf_counter() - started) * 1000
+
+
+def compare(readers):
+    paths = {name: f"/v1/manifests?{query}" for name, query in PAGES.items()}
+    print(f"{'':32}{'rows':>10}{SIZES[0]:>12,}{SIZES[1]:>12,}   ratio")
+    for name, path in (paths | {"a manifest by id": "/v1/jobs/{id}/manifest"}).items():
+        rows = [len(json.load(one.get(path))["items"]) if name in paths else 1 for one in readers]
+        rounds = [[reader.milliseconds(path) for reader in readers] for _ in range(100)]
+        small, large = map(median, zip(*rounds, strict=True))
+        print(f"{name:32}{rows!s:>10}{small:9.2f} ms{large:9.2f} ms{large / small:8.2f}")
+
+
+def export(reader):
+    response, started, rows, sizes = reader.get("/v1/exports/manifests"), time.perf_counter(), 0, []
+    while piece := response.read(2**22):
+        rows += piece.count(b"\n")
+        sizes.append(reader.api.memory_info().rss / 2**20)
+    rate = rows / (time.perf_counter() - started)
+    print(
+        f"exported {rows:,}, {rate:,.0f} a second; API {sizes[0]:.0f} MiB at first, {max(sizes):.0f} at most"
+    )
+
+
+if __name__ == "__main__":
+    steps = sys.argv[2:] or ["fill", "time", "export"]
+    with ExitStack() as stack:
+        services = [stack.enter_context(Deployment(Path(sys.argv[1]) / str(size))) for size in SIZES]
+        if "fill" in steps:
+            for service, size in zip(services, SIZES, strict=True):
+                fill(service.store, size)
+        readers = [Reader(service) for service in services if steps != ["fill"]]
+        if "time" in steps:
+            compare(readers)
+        if "export" in steps:
+            for reader in readers:
+                export(reader)
