@@ -28,7 +28,12 @@ class ApiBackend(GeneratingModel):
         self._tokenizer = None
         if declaration.scoring:
             source = declaration.tokenizer or declaration.model_id
-            self._tokenizer = ChatTokenizer(source, declaration.tokenizer_revision)
+            try:
+                self._tokenizer = ChatTokenizer(source, declaration.tokenizer_revision)
+            except (OSError, ValueError) as error:
+                raise BackendError(
+                    f"cannot load the tokenizer {source}; declare `tokenizer`: {error}"
+                ) from error
 
     def describe(self) -> dict[str, Any]:
         settings = self._declaration.model_dump(mode="json", include=_SETTINGS)

@@ -77,6 +77,8 @@ class TransformersModel(Declaration):
         return frozenset(Ability)
 
     def load(self) -> Any:
+        # Threads that spin while they wait halve the speed as soon as anything else needs a core.
+        os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
         try:
             return super().load()
         except ModuleNotFoundError as missing:

@@ -1,12 +1,9 @@
 """Read a Hugging Face tokenizer's files as transformers does."""
 
 import json
-from pathlib import Path
 from typing import Any, NamedTuple
 
-from huggingface_hub import snapshot_download
-from huggingface_hub.utils.tqdm import disable_progress_bars
-
+from apportion.backends.model_files import fetch
 from apportion.errors import BackendError
 
 FILES = ["tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja"]
@@ -23,12 +20,7 @@ class TokenizerFiles(NamedTuple):
 
 
 def read_tokenizer(model_id: str, revision: str) -> TokenizerFiles:
-    """`model_id` is a hub id or a folder. Without a network, the hub's cache serves."""
-    folder, commit = Path(model_id), None
-    if not folder.is_dir():
-        disable_progress_bars()
-        folder = Path(snapshot_download(model_id, revision=revision, allow_patterns=FILES))
-        commit = folder.name
+    folder, commit = fetch(model_id, revision, FILES)
     definition, settings, special_tokens, template = (
         path.read_text("utf-8") if path.exists() else "" for path in map(folder.joinpath, FILES)
     )

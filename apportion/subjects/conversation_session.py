@@ -33,7 +33,7 @@ from apportion.values.registry import Valuation
 
 _CHARACTERS_IN_MEMORY = 2_000_000
 _CHARACTERS_PER_MESSAGE = 30
-_ENCODED_PER_CHUNK = 16
+_ENCODED_AT_ONCE = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -63,9 +63,10 @@ class ConversationSession(Session):
     def play(self, coalitions: Coalitions) -> Iterator[Chunk]:
         payoffs = self._payoffs
         for found in self._outputs(coalitions):
-            # An encoder can be slower than the server that it keeps up with.
-            step = _ENCODED_PER_CHUNK if self._encoders else len(found)
-            for start in range(0, len(found), max(step, 1)):
+            # An encoder can be slower than the server, and compares every sentence with a whole reply.
+            step = min(16, _ENCODED_AT_ONCE // len(self._answer) ** 2) if self._encoders else len(found)
+            step = max(step, 1)
+            for start in range(0, len(found), step):
                 rows, outputs = zip(*found[start : start + step], strict=True)
                 yield Chunk(rows, payoffs(outputs), outputs)
 

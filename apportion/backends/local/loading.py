@@ -1,7 +1,5 @@
 """Load a declared model's weights, quietly and without running any code that came with them."""
 
-import hashlib
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -9,8 +7,6 @@ import transformers
 
 from apportion.backends.declarations import TransformersModel
 from apportion.errors import BackendError
-
-MODEL_FILES = {".bin", ".jinja", ".json", ".safetensors"}
 
 
 def load_model(declaration: TransformersModel, commit: str | None) -> Any:
@@ -42,11 +38,3 @@ def context_length(model: Any) -> int | None:
     config = model.config.get_text_config()
     limits = (getattr(config, name, None) for name in ("max_position_embeddings", "max_seq_len"))
     return next((limit for limit in limits if limit and limit > 0), None)
-
-
-def folder_digest(folder: Path) -> str:
-    digest = hashlib.sha256()
-    for path in sorted(path for path in folder.iterdir() if path.suffix in MODEL_FILES and path.is_file()):
-        with path.open("rb") as file:
-            digest.update(path.name.encode() + b"\0" + hashlib.file_digest(file, "sha256").digest())
-    return f"sha256:{digest.hexdigest()}"

@@ -15,12 +15,13 @@ from apportion.backends.chat_tokenizer import ChatTokenizer
 from apportion.backends.declarations import TransformersModel
 from apportion.backends.local import scoring
 from apportion.backends.local.linear import Linear, OneDnnLinear
-from apportion.backends.local.loading import context_length, folder_digest, load_model
+from apportion.backends.local.loading import context_length, load_model
 from apportion.backends.local.network import lean_network
 from apportion.backends.local.plain_runner import PlainRunner
 from apportion.backends.local.runner import Decoding, Runner, Working
 from apportion.backends.local.tree_runner import TreeRunner
 from apportion.backends.local.tuning import Tuning, tuning_for
+from apportion.backends.model_files import folder_digest
 from apportion.errors import BackendError, RequestError
 from apportion.prompts.conversation import Conversation, Message
 
