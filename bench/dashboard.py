@@ -15,6 +15,8 @@ from tests.service.harness import Deployment, scripted_job
 
 PLAYERS = (5, 1000, 2000)
 LISTED = 50
+# Quick to compute. The page does not depend on the estimator, as long as it gives intervals.
+METHOD = {"estimator": "permutation", "budget": {"per_player": 4}}
 PAINTED = """async () => {
     await new Promise(done => requestAnimationFrame(() => setTimeout(done)));
     return performance.now();
@@ -33,9 +35,7 @@ def milliseconds(client, path, repeats):
 def painted(page, path):
     """From navigation until the first frame after the load event."""
     page.goto(path)
-    elapsed = page.evaluate(PAINTED)
-    page.locator("main").filter(has_not_text="Checking the record").wait_for()
-    return elapsed
+    return page.evaluate(PAINTED)
 
 
 def main():
@@ -43,11 +43,11 @@ def main():
         site.serve()
         for _ in range(LISTED):
             site.finish(scripted_job(words=2, metadata={"ticket": "4711"}))
-        pages = {f"list of {LISTED}": ("/dashboard", "/v1/jobs", None)}
+        pages = {f"list of {LISTED}": ("/dashboard", "/v1/jobs")}
         for players in PLAYERS:
-            job = site.finish(scripted_job(words=players, explanation={"budget": {"per_player": 4}}))
-            here = f"/dashboard/jobs/{job['id']}"
-            pages[f"{players} players"] = (here, f"/v1/jobs/{job['id']}/result", f"{here}/verification")
+            job = site.finish(scripted_job(words=players, explanation=METHOD))
+            assert site.result(job)["intervals"]
+            pages[f"{players} players"] = (f"/dashboard/jobs/{job['id']}", f"/v1/jobs/{job['id']}/result")
         visitor = Visitor(site).sign_in(site.key("read"))
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page(
             base_url=site.url
@@ -56,14 +56,13 @@ def main():
         page.get_by_label("API key").fill(visitor.key)
         page.keyboard.press("Enter")
         page.wait_for_url("/dashboard")
-        print("page | kB | server ms | API's JSON ms | painted ms | verification ms")
-        for name, (path, api_path, verification) in pages.items():
+        print("page | kB | server ms | API's JSON ms | painted ms")
+        for name, (path, api_path) in pages.items():
             figures = [
                 len(visitor.http.get(path).content) / 1000,
                 milliseconds(visitor.http, path, 21),
                 milliseconds(site.admin, api_path, 21),
                 median(painted(page, path) for _ in range(5)),
-                *([milliseconds(visitor.http, verification, 1)] if verification else []),
             ]
             print(name, *(f"{figure:.1f}" for figure in figures), sep=" | ", flush=True)
 

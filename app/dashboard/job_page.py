@@ -23,11 +23,13 @@ from store.errors import Damaged
 from store.jobs import Job
 
 router = page_router()
+# Players times evaluations. Recomputing more can take many seconds, so the reader must ask for it.
+_VERIFIED_UNASKED = 100_000
 
 
 @router.get("/jobs/{job_id}")
 def show_job(job_id: str, call: Annotated[Call, signed_in("status")]) -> Response:
-    """Verification recomputes the values, which can take seconds, so the page fetches it afterwards."""
+    """The page fetches its verification afterwards."""
     return _page(call, call.job_now(job_id), None)
 
 
@@ -75,11 +77,13 @@ def download_envelope(job_id: str, call: Annotated[Call, signed_in("manifests")]
 
 def _page(call: Call, job: Job, verification: Verification | None) -> Response:
     """Only what the key may see reaches the template. A damaged record still shows what is left of it."""
-    shown: dict[str, Any] = dict.fromkeys(["manifest", "transcript", "reading", "damage"])
+    shown: dict[str, Any] = dict.fromkeys(["manifest", "transcript", "reading", "damage", "large"])
     try:
         if job.finished and "manifests" in call.caller.scopes:
             [manifest] = read_manifests(call.store, [job])
             shown |= {"manifest": manifest, "manifest_text": json.dumps(manifest, indent=2)}
+            recomputed = job.status == "succeeded" and not job.erased_at
+            shown["large"] = recomputed and manifest["players"] * job.evaluated > _VERIFIED_UNASKED
         if not job.erased_at and "read" in call.caller.scopes:
             shown |= _contents(call, job)
     except Damaged as error:

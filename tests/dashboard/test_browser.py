@@ -106,6 +106,14 @@ def test_right_to_left_text_and_overrides_on_a_narrow_screen(site, api, page):
     assert third.text_content() == "⟨U+2069⟩⟨U+202E⟩abc"
 
 
+def test_a_large_job_is_verified_on_request(site, api, page):
+    open_job(page, site.finish(scripted_job(words=320, explanation={"estimator": "loo"}), api))
+    expect(page.locator("#verification")).to_contain_text("Not verified yet.")
+    page.get_by_role("link", name="Verify now").click()
+    expect(page.locator("#verification")).to_contain_text("Verified.")
+    assert not page.url.endswith("#record")
+
+
 def test_the_report_prints_everything_and_no_controls(site, api, page):
     open_job(page, job := site.finish(table_job(), api))
     page.get_by_role("link", name="Printable report").click()

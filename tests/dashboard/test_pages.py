@@ -6,14 +6,14 @@ import random
 import re
 
 import pytest
-from sqlalchemy import select
 
 from app.dashboard.reading import Reading
 from app.dashboard.transcript import transcript
 from apportion import explain
 from apportion.schema.result import Label
 from apportion.schema.snapshot import Snapshot
-from store.tables import contents, jobs
+from store.jobs import get_job
+from store.tables import contents
 from tests.dashboard.visitor import chart, marks, section, text_of
 from tests.service.harness import mock_job, scripted_job, table_job
 
@@ -66,7 +66,9 @@ def test_themes_pairs_and_curves(show):
 
 
 def test_many_players_are_all_coloured_and_folded_in_charts(site, api, visit):
-    job = site.finish(scripted_job(words=120, explanation={"budget": {"per_player": 4}}), api)
+    job = site.finish(
+        scripted_job(words=120, explanation={"estimator": "leverage", "budget": {"per_player": 4}}), api
+    )
     page, result = visit("read").job(job), site.result(job, api)
     assert marks(page) == [(number, label["text"]) for number, label in enumerate(result["labels"], 1)]
     assert page.count(' unclear" id="part-') == len(result["audit"]["indistinguishable_from_zero"]) > 0
@@ -141,11 +143,26 @@ def test_an_erased_job_keeps_only_its_record(site, api, visit):
     assert visitor.get(f"/jobs/{job['id']}/bundle").status_code == 410
 
 
+def store_result(site, api, job, result):
+    stored = get_job(site.store, api.tenant, job["id"])
+    content = stored.secret.encrypt(json.dumps(result).encode())
+    with site.store.database.write() as session:
+        session.run(contents.update().where(contents.c.number == stored.number), result=content)
+
+
+def test_citations_name_the_parts_that_raise_each_sentence(site, api, visit):
+    """Only a model that scores gives citations, so these are written into a stored result."""
+    job = site.finish(table_job(), api)
+    rest = {"start": 0, "end": 4, "intervals": None, "base_value": 0, "grand_value": 1}
+    cited = [{"text": "<i>", "values": [1, -2, 3], **rest}, {"text": "Two.", "values": [0, -1, 0], **rest}]
+    store_result(site, api, job, site.result(job, api) | {"citations": cited})
+    shown = text_of(section(visit("read").job(job), "citations"))
+    assert shown.endswith("<i> p2 +3.00 p0 +1.00 Two. No part supports this sentence.")
+
+
 def test_a_changed_record_fails_verification(site, api, visit):
     job = site.finish(table_job(), api)
-    number = select(jobs.c.number).where(jobs.c.id == job["id"]).scalar_subquery()
-    with site.store.database.write() as session:
-        session.run(contents.update().where(contents.c.number == number), result=b"x" * 64)
+    store_result(site, api, job, site.result(job, api) | {"notes": ["Added later."]})
     report = text_of(visit("read").job(job, "/report"))
     assert "Verification failed." in report
     assert "Failed The stored files" in report

@@ -39,6 +39,14 @@ async function loadVerification(place) {
   else place.replaceChildren(...unverified);
 }
 
+function offerVerification(place) {
+  place.querySelector("a").addEventListener("click", (event) => {
+    event.preventDefault();
+    loadVerification(place);
+  });
+  if (!("onRequest" in place.dataset)) loadVerification(place);
+}
+
 // The parts are one stop for Tab, however many there are. Arrow keys move among them.
 function readOutParts(readout) {
   const transcript = readout.parentElement;
@@ -82,6 +90,6 @@ function offerPrinting(button) {
 }
 
 document.querySelectorAll("[data-events]").forEach(followProgress);
-document.querySelectorAll("[data-load]").forEach(loadVerification);
+document.querySelectorAll("[data-load]").forEach(offerVerification);
 document.querySelectorAll("#readout").forEach(readOutParts);
 document.querySelectorAll("[data-print]").forEach(offerPrinting);
