@@ -61,6 +61,13 @@ def collect(estimator: Estimator, task: Task, seed: int, game: Game, ledger: Led
     return _evidence(rounds, ledger.payoffs, anchors)
 
 
+def revalue(n: int, game: Game, ledger: Ledger) -> Evidence:
+    """The evidence of rounds that another run drew. Nothing more is drawn."""
+    drawn = [key for draws in ledger.rounds for key in pack(draws.coalitions)]
+    evaluate(game, anchor_keys(n) + drawn, n, ledger)
+    return recorded_evidence(n, ledger.rounds, ledger.payoffs)
+
+
 def evaluate(game: Game, keys: Iterable[bytes], n: int, ledger: Ledger) -> None:
     """Put these coalitions into the ledger, asking the game only for those that it lacks."""
     missing = [key for key in dict.fromkeys(keys) if key not in ledger.payoffs]

@@ -58,6 +58,11 @@ def minimum_budget(name, n, estimand="shapley", options=None, estimand_options=N
     return min(estimator.minimum_budget(task), 2**n)
 
 
+def large_budget(name, budget):
+    """A Gaussian process takes cubic time, and needs far fewer evaluations."""
+    return 300 if estimators()[name].family == "surrogate" else budget
+
+
 def first_estimand(name):
     return estimators()[name].estimands[0]
 

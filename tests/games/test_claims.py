@@ -8,7 +8,15 @@ import pytest
 from apportion.games.estimator import Estimate
 from apportion.games.registry import estimators
 from apportion.games.toolbox.strata import Strata
-from tests.games.known_games import SAMPLING, minimum_budget, run, smooth_game, spiky_game, true_values
+from tests.games.known_games import (
+    SAMPLING,
+    large_budget,
+    minimum_budget,
+    run,
+    smooth_game,
+    spiky_game,
+    true_values,
+)
 
 # With eight players and forty cases, chance alone passes this about once in five hundred reseedings.
 STANDARD_ERRORS = 4.5
@@ -37,7 +45,7 @@ def converges(name, estimand="shapley"):
     truth, seeds = true_values(game, 12, estimand), range(3 if estimators()[name].unbiased else 1)
     coarse, fine = (
         np.mean([np.sum((run(name, game, 12, budget, estimand, seed).values - truth) ** 2) for seed in seeds])
-        for budget in (max(least, 64), 3500)
+        for budget in (max(least, 64), large_budget(name, 3500))
     )
     return fine < coarse / 4 and fine < 0.01 * truth @ truth
 

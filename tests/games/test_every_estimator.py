@@ -13,6 +13,7 @@ from tests.games.known_games import (
     SAMPLING,
     Watched,
     first_estimand,
+    large_budget,
     minimum_budget,
     run,
     smooth_game,
@@ -79,11 +80,11 @@ def test_runs_without_options_at_16_players_and_spends_its_budget_in_few_rounds(
     for estimand in estimators()[name].estimands:
         assert minimum_budget(name, 16, estimand) <= 1500
     game = Watched(smooth_game(16))
-    result = run(name, game, 16, 1500)
+    result = run(name, game, 16, large_budget(name, 1500))
     assert game.batches <= 8
     assert result.estimator == name
     if estimators()[name].consistent:
-        assert result.evaluations >= 1450
+        assert result.evaluations >= large_budget(name, 1500) - 50
     else:
         assert "Shapley values" in result.caveat
 
