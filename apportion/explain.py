@@ -4,7 +4,7 @@ from typing import Any
 
 from apportion.backends.loading import exclusive
 from apportion.catalog import Catalog
-from apportion.games.driver import anchor_keys, collect
+from apportion.games.driver import anchor_keys, collect, revalue
 from apportion.games.estimator import CONFIDENCE
 from apportion.games.ledger import Ledger
 from apportion.method import conclude, record_method
@@ -35,7 +35,10 @@ def run(plan: Plan, ledger: Ledger) -> Result:
     with exclusive(plan.declaration):
         record_method(plan.estimator, task, ledger)
         session = plan.subject.open(ledger)
-        evidence = collect(plan.estimator, task, settings.seed, session.play, ledger)
+        if "sample" in ledger.facts:
+            evidence = revalue(task.n, session.play, ledger)
+        else:
+            evidence = collect(plan.estimator, task, settings.seed, session.play, ledger)
         findings = session.findings()
         estimate = conclude(ledger)
         curves = (

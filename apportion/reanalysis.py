@@ -42,7 +42,9 @@ def derive(
     before, after = parent.config.explanation, child.config.explanation
     if all(getattr(before, key) == getattr(after, key) for key in _VALUE_SETTINGS):
         facts = {
-            name: fact for name, fact in ledger.facts.items() if name not in ("method", "curves", "inherited")
+            name: fact
+            for name, fact in ledger.facts.items()
+            if name not in ("method", "curves", "inherited", "sample")
         }
         keys = list(ledger.payoffs)
         outputs = [ledger.outputs[key] for key in keys] if ledger.outputs else None
@@ -52,6 +54,7 @@ def derive(
     for name, fact in facts.items():
         start.fact(name, fact.copy)
     if not grows:
+        start.fact("sample", lambda: {"closed": True})
         for draws in ledger.rounds:
             start.add_round(draws)
     start.flush()

@@ -71,8 +71,8 @@ def test_a_larger_budget_pays_only_for_the_difference(server, budget):
 @pytest.mark.parametrize(
     ("settings", "changes", "field"),
     [
-        ({"estimator": "permutation"}, {"estimand": "banzhaf"}, "estim"),
-        ({"estimator": "kernel_banzhaf", "estimand": "banzhaf"}, {"estimand": "shapley"}, "estim"),
+        ({"estimator": "leverage"}, {"estimand": "beta_shapley"}, "estimand"),
+        ({"estimator": "kernel_banzhaf", "estimand": "banzhaf"}, {"estimand": "shapley"}, "estimator"),
         ({}, {"estimator": "permutation"}, "estimator"),
         ({}, {"value_fn": "self_logprob"}, "value_fn"),
         ({}, {"absence_policy": "pad"}, "absence_policy"),
