@@ -14,9 +14,11 @@ from pydantic import (
 )
 from pydantic_core import core_schema
 
+from apportion.games.driver import LARGEST_PAYOFF
+
 Role = Literal["system", "developer", "user", "assistant", "tool"]
 MAX_MESSAGES = 10_000
-Payoff = Annotated[StrictFloat, Field(ge=-1e100, le=1e100)]
+Payoff = Annotated[StrictFloat, Field(ge=-LARGEST_PAYOFF, le=LARGEST_PAYOFF)]
 
 
 def one_error(remedy: str) -> GetPydanticSchema:
