@@ -23,6 +23,7 @@ class ApiBackend(GeneratingModel):
     def __init__(self, declaration: ApiModel) -> None:
         self._declaration = declaration
         self._server = Server(declaration)
+        self.wind_down = self._server.calls.wind_down
         self._usage: Counter[str] = Counter()
         self._counting = Lock()
         self._tokenizer = None

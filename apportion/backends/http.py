@@ -1,13 +1,13 @@
-"""JSON over HTTP for model servers: bounded concurrency, kept connections, retries that obey the server."""
+"""JSON over HTTP for model servers: kept connections, and retries that obey the server."""
 
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
-from queue import Empty, SimpleQueue
-from threading import Event, Semaphore
-from typing import Any, TypeVar
+from functools import partial
+from queue import SimpleQueue
+from threading import Event
+from typing import Any
 
 import httpx
 from tenacity import (
@@ -21,12 +21,9 @@ from tenacity import (
 
 from apportion.backends.base import Stream
 from apportion.backends.declarations import RemoteModel
+from apportion.backends.fan_out import FanOut, Item, Reply
 from apportion.errors import BackendError
 
-Item = TypeVar("Item")
-Reply = TypeVar("Reply")
-
-_CHUNK_SECONDS = 0.25
 _RETRIED_STATUSES = (408, 409, 429, 500, 502, 503, 504, 529)
 _BACKOFF = wait_exponential(multiplier=0.5, max=30) + wait_random(0, 0.5)
 
@@ -51,54 +48,11 @@ class Server:
         tls = httpx.create_ssl_context()
         for _ in range(declaration.concurrency):
             self._clients.put(httpx.Client(headers=headers, timeout=declaration.timeout_seconds, verify=tls))
-        self._threads = ThreadPoolExecutor(declaration.concurrency, "model-server")
+        self.calls = FanOut(declaration.concurrency)
         self._not_before = 0.0
 
     def map(self, call: Callable[[Item, "Post"], Reply], items: Sequence[Item]) -> Stream[Reply]:
-        """Start the calls in order. After a failure, what was already paid for is yielded first."""
-        stopped = Event()
-        finished: SimpleQueue[tuple[int, Reply] | Exception | None] = SimpleQueue()
-        queue = iter(enumerate(items))
-        # Replies that nobody has saved yet are lost with the process, so few may pile up.
-        room = Semaphore(max(256, 4 * self._declaration.concurrency))
-
-        def work() -> None:
-            try:
-                while room.acquire() and not stopped.is_set() and (entry := next(queue, None)):
-                    finished.put(
-                        (entry[0], call(entry[1], lambda path, body: self._post(path, body, stopped)))
-                    )
-            except Exception as error:
-                finished.put(error)
-                stopped.set()
-            finally:
-                room.release()
-                finished.put(None)
-
-        working = min(self._declaration.concurrency, len(items))
-        for _ in range(working):
-            self._threads.submit(work)
-        failures = []
-        try:
-            while working:
-                chunk, deadline = [], time.monotonic() + _CHUNK_SECONDS
-                with suppress(Empty):
-                    while working:
-                        event = finished.get(timeout=max(0, deadline - time.monotonic()))
-                        if event is None:
-                            working -= 1
-                        elif isinstance(event, Exception):
-                            failures.append(event)
-                        else:
-                            chunk.append(event)
-                yield chunk
-                if chunk:
-                    room.release(len(chunk))
-        finally:
-            stopped.set()
-            room.release()
-        if failures:
-            raise failures[0]
+        return self.calls.map(lambda item, stopped: call(item, partial(self._post, stopped=stopped)), items)
 
     def _post(self, path: str, body: dict[str, Any], stopped: Event) -> Any:
         def pause(seconds: float) -> None:

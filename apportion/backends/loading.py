@@ -22,3 +22,10 @@ def load(declaration: Declaration) -> Any:
 def exclusive(declaration: Declaration) -> Lock:
     """Held for a run: a loaded model keeps state between calls, so threads take turns with it."""
     return _in_use[declaration.name]
+
+
+def interrupt(declaration: Declaration, reason: BaseException) -> None:
+    """From a ledger's sink: end the run with `reason`, after a server's calls in flight have been saved."""
+    wind_down = getattr(load(declaration), "wind_down", None)
+    if not (wind_down and wind_down(reason)):
+        raise reason

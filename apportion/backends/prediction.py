@@ -18,6 +18,7 @@ class PredictionEndpoint:
     def __init__(self, declaration: PredictionModel) -> None:
         self._declaration = declaration
         self._server = Server(declaration)
+        self.wind_down = self._server.calls.wind_down
         self._rows = 0
         version = f"/versions/{quote(declaration.revision, safe='')}" if declaration.revision else ""
         self._path = f"/v2/models/{quote(declaration.model_id, safe='')}{version}/infer"

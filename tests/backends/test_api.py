@@ -9,6 +9,7 @@ import pytest
 
 from apportion import BackendError, Catalog, explain
 from apportion.backends.chat_tokenizer import ChatTokenizer
+from apportion.backends.loading import interrupt
 from apportion.explain import run
 from apportion.games.ledger import Ledger
 from apportion.verification import recompute
@@ -150,6 +151,25 @@ def test_stopping_a_run_stops_the_calls():
         sent = len(server.bodies)
         time.sleep(0.4)
     assert len(server.bodies) <= sent + 1 < 64
+
+
+def test_a_run_that_is_interrupted_again_and_again_pays_for_no_call_twice():
+    lines, turns = [], 0
+
+    def make_way(new, evaluated):
+        lines.extend(new)
+        if any(b'"evaluations"' in line for line in new):
+            interrupt(planned.declaration, InterruptedError())
+
+    with serving(lambda body: time.sleep(0.1) or keyword(body)) as server:
+        request = asking("a b c d e refund", assistant("yes"))
+        planned = plan(request, declared(server, concurrency=4).model_copy(update={"default_model": "m"}))
+        while len(Ledger(lines).payoffs) < 64:
+            turns += 1
+            with pytest.raises(InterruptedError):
+                run(planned, Ledger(lines, make_way))
+    assert turns > 1
+    assert len(server.bodies) == 64
 
 
 def test_refusals_are_counted_when_the_caller_accepts_them():
