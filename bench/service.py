@@ -1,6 +1,6 @@
 """The service's overhead, each figure beside its floor in the same run.
 
-python bench/service.py [throughput] [latency] [backlog]
+python bench/service.py [throughput] [latency] [backlog] [takeover]
 """
 
 import http.client
@@ -26,7 +26,7 @@ from apportion.plan import make_plan
 from apportion.schema.parsing import parse
 from apportion.schema.request import Request
 from bench.service_baselines import durable_inserter
-from tests.service.harness import Deployment, free_port, mock_job, wait_until
+from tests.service.harness import Deployment, free_port, mock_job, scripted_job, wait_until
 
 BASELINES = [sys.executable, str(Path(__file__).with_name("service_baselines.py"))]
 BODY = json.dumps(mock_job("Can I return the kettle", metadata={"ticket": "4711"})).encode()
@@ -152,7 +152,22 @@ def backlog(service, jobs=10_000):
     print(f"one worker finished {jobs / (time.perf_counter() - started):.0f} jobs/s")
 
 
+def takeover(service):
+    """With the default lease and one worker, which `serve` must start again."""
+    service.serve()
+    for signal in ("kill", "terminate"):
+        job = service.submit(body := scripted_job(delay=0.5))
+        wait_until(lambda job=job: service.poll(job)["progress"]["evaluated"])
+        pid, started = service.journal(body)[-1][0], time.perf_counter()
+        getattr(psutil.Process(pid), signal)()
+        wait_until(lambda body=body, pid=pid: service.journal(body)[-1][0] != pid)
+        print(f"{signal} a worker: its job goes on after {time.perf_counter() - started:.1f} s")
+        service.hurry(body)
+        service.final(job)
+
+
 if __name__ == "__main__":
-    for name in sys.argv[1:] or ["throughput", "latency", "backlog"]:
+    parts = {part.__name__: part for part in (throughput, latency, backlog, takeover)}
+    for name in sys.argv[1:] or parts:
         with tempfile.TemporaryDirectory() as folder, Deployment(folder) as service:
-            {"throughput": throughput, "latency": latency, "backlog": backlog}[name](service)
+            parts[name](service)
