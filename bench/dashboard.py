@@ -1,6 +1,6 @@
 """Times the dashboard's pages on the server and in Chromium, beside the API's answers for the same data.
 
-python -m bench.dashboard
+python bench/dashboard.py
 """
 
 import shutil

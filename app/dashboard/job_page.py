@@ -24,7 +24,7 @@ from store.jobs import Job
 
 router = page_router()
 # Players times evaluations. Recomputing more can take many seconds, so the reader must ask for it.
-_VERIFIED_UNASKED = 100_000
+_VERIFIED_UNASKED = 20_000
 
 
 @router.get("/jobs/{job_id}")

@@ -12,7 +12,7 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 from fastapi.routing import APIRoute
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from app.dashboard.sessions import HOME, session_of
 from app.problems import Unauthenticated
@@ -58,7 +58,7 @@ def _own(text: object, length: int | None = None) -> Markup:
     """A caller's text within a line of ours, in its own direction."""
     whole = str(text)
     shown = whole if length is None or len(whole) <= length else whole[: length - 1].rstrip() + "…"
-    return Markup("<bdi>{}</bdi>").format(_reveal(shown))
+    return Markup(f"<bdi>{escape(_reveal(shown))}</bdi>")
 
 
 _TEMPLATES = Environment(

@@ -4,6 +4,7 @@ import heapq
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from app.dashboard.charts import Bar, Chart, Plot, bar_chart, curve_plot, waterfall
 from app.dashboard.numbers import Digits
@@ -27,6 +28,23 @@ class Part:
     """Whether an estimate cannot be told from zero."""
     shade: int
     """From -SHADES to SHADES."""
+    digits: Digits
+
+    @cached_property
+    def figures(self) -> list[str]:
+        """The value and the ends of its interval, as text."""
+        return [self.digits.signed(number) for number in (self.value, *(self.interval or ()))]
+
+    @property
+    def effect(self) -> str:
+        value, *ends = self.figures
+        between = f", probably between {ends[0]} and {ends[1]}" if ends else ""
+        return f"Value {value}{between}." + (" It cannot be told from zero." if self.unclear else "")
+
+    @property
+    def classes(self) -> str:
+        tone = "up" if self.shade > 0 else "down" if self.shade < 0 else "level"
+        return f"{tone}{abs(self.shade)}" + (" unclear" if self.unclear else "")
 
     @property
     def name(self) -> str:
@@ -49,8 +67,9 @@ class Reading:
         intervals = self._intervals(result.intervals)
         largest = max(map(abs, values))
         self.digits = Digits(largest)
+        unclear = set() if audit.exact else near_zero
         self.parts = [
-            Part(i + 1, label, value, interval, i in near_zero and not audit.exact, _shade(value, largest))
+            Part(i + 1, label, value, interval, i in unclear, _shade(value, largest), self.digits)
             for i, (label, value, interval) in enumerate(zip(result.labels, values, intervals, strict=True))
         ]
         self.ranked = sorted(self.parts, key=lambda part: -abs(part.value))

@@ -107,7 +107,7 @@ def test_right_to_left_text_and_overrides_on_a_narrow_screen(site, api, page):
 
 
 def test_a_large_job_is_verified_on_request(site, api, page):
-    open_job(page, site.finish(scripted_job(words=320, explanation={"estimator": "loo"}), api))
+    open_job(page, site.finish(scripted_job(words=150, explanation={"estimator": "loo"}), api))
     expect(page.locator("#verification")).to_contain_text("Not verified yet.")
     page.get_by_role("link", name="Verify now").click()
     expect(page.locator("#verification")).to_contain_text("Verified.")
