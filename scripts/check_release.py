@@ -19,15 +19,18 @@ from tests.backends.fake_server import completion, last_message, serving
 from tests.service.harness import free_port, wait_until
 
 ROOT = Path(__file__).parents[1].resolve()
+PINNED = f"--constraint={ROOT / 'constraints.txt'}"
 GENERATED_CLIENT = """
 import sys
 from apportion_client import AuthenticatedClient
-from apportion_client.api.jobs import get_result, submit_job
+from apportion_client.api.archive import get_result
+from apportion_client.api.jobs import submit_job
 from apportion_client.models import JobRequest
 
 client = AuthenticatedClient(base_url=sys.argv[1], token=sys.argv[2])
 messages = [{"role": "user", "content": "Have receipt"}]
-job = submit_job.sync(client=client, body=JobRequest.from_dict({"snapshot": {"messages": messages}}), prefer="wait=100")
+body = JobRequest.from_dict({"snapshot": {"messages": messages}})
+job = submit_job.sync(client=client, body=body, prefer="wait=100")
 result = get_result.sync(job.id, client=client)
 print("generated client:", job.status, result.value_fn, result.values)
 assert result.values[0] == 0 and result.values[1] > 1
@@ -40,15 +43,7 @@ def run(*command, **options):
 
 def environment(folder, *requirements):
     run(sys.executable, "-m", "venv", folder)
-    run(
-        folder / "bin/pip",
-        "install",
-        "--quiet",
-        "--no-compile",
-        "--constraint",
-        ROOT / "constraints.txt",
-        *requirements,
-    )
+    run(folder / "bin/pip", "install", "--quiet", "--no-compile", *requirements)
     print(f"{folder.name}: {sum(path.stat().st_size for path in folder.rglob('*')) / 1e6:.0f} MB")
     return folder / "bin"
 
@@ -72,8 +67,8 @@ def service(programs, folder, *flags):
 
 def wheel(folder):
     run(sys.executable, "-m", "hatchling", "build", "--target", "wheel", "--directory", folder, cwd=ROOT)
-    programs = environment(folder / "small", *folder.glob("*.whl"))
-    assert not list(programs.parent.rglob("torch"))
+    programs = environment(folder / "small", PINNED, *folder.glob("*.whl"))
+    assert not list(programs.parent.glob("lib/*/site-packages/torch"))
     tools = environment(folder / "generator", "openapi-python-client")
     spec = ROOT / "openapi/openapi.json"
     generate = [
@@ -85,7 +80,10 @@ def wheel(folder):
         "none",
         "--fail-on-warning",
     ]
-    run(*generate, cwd=folder, env={"PATH": str(tools)})
+    # The generator knows bytes under one media type only.
+    as_bytes = dict.fromkeys(["application/zip", "application/jsonl"], "application/octet-stream")
+    (folder / "generator.json").write_text(json.dumps({"content_type_overrides": as_bytes}))
+    run(*generate, "--config", "generator.json", cwd=folder, env={"PATH": str(tools)})
 
     def refunds(body):
         return completion(f"You {'can' if 'receipt' in last_message(body) else 'cannot'} get a refund.")
@@ -107,7 +105,7 @@ def wheel(folder):
 
 
 def git(folder):
-    programs = environment(folder / "full", f"apportion[model] @ git+{ROOT.as_uri()}")
+    programs = environment(folder / "full", PINNED, f"apportion[model] @ git+{ROOT.as_uri()}")
     with service(programs, folder, "--example") as (_, log):
         wait_until(lambda: "Ctrl-C" in log.read_text(), 600)
         print(log.read_text())
