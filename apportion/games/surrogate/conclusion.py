@@ -1,5 +1,6 @@
 """From recorded payoffs to values. Any change to the output is a new version of the estimator."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,12 +16,13 @@ from apportion.games.surrogate.posterior import Posterior
 from apportion.games.surrogate.ranking import REACH, top_k_confidence, top_k_probability
 from apportion.games.surrogate.rounds import ends
 from apportion.games.surrogate.separable import Separable, separate
-from apportion.games.surrogate.tuner import STEPS, tune
+from apportion.games.surrogate.tuner import tune
 from apportion.games.toolbox.interactions import strongest
 from apportion.games.toolbox.least_squares import blocks
+from apportion.games.toolbox.subsets import sizes_of
 
 
-def observations(n: int, total: float, rounds: list[Round] | tuple[Round, ...]) -> tuple[Coalitions, Floats]:
+def observations(n: int, total: float, rounds: Sequence[Round]) -> tuple[Coalitions, Floats]:
     """Each distinct coalition and its payoff, starting with the empty and the full one."""
     coalitions = np.vstack([ends(n), *(one.coalitions for one in rounds)])
     payoffs = np.concatenate([[0.0, total], *(one.payoffs for one in rounds)])
@@ -39,7 +41,7 @@ class Surrogate:
     scale: float
 
     @classmethod
-    def of(cls, task: Task, evidence: Evidence, steps: int = STEPS) -> "Surrogate":
+    def of(cls, task: Task, evidence: Evidence) -> "Surrogate":
         designed = [one for one in evidence.rounds if not one.notes]
         coalitions, payoffs = observations(task.n, evidence.total, designed)
         centre, peak = float(payoffs.mean()), float(np.abs(payoffs).max())
@@ -47,7 +49,8 @@ class Surrogate:
         scale = peak * float((payoffs / peak).std()) if peak else 0.0
         standardized = (payoffs - centre) / (scale or 1.0)
         frame = frame_of(task.n, task.aggregator)
-        return cls(*tune(frame, coalitions.astype(float), standardized, steps), centre, scale)
+        fit, errors = tune(frame, coalitions.astype(float), standardized)
+        return cls(fit, errors * _caution(coalitions, payoffs), centre, scale)
 
     def mean(self, coalitions: Coalitions) -> Floats:
         fit = self.fit
@@ -56,6 +59,13 @@ class Surrogate:
         )
         rough = dict(zip(pack(fit.rows > 0), fit.roughness * fit.weights, strict=True))
         return np.asarray(smooth + [rough.get(key, 0.0) for key in pack(coalitions)])
+
+
+def _caution(coalitions: Coalitions, payoffs: Floats) -> float:
+    """In a vote, no lone player changes anything. Those coalitions make the game look smoother than it is."""
+    (m, n), sizes = coalitions.shape, sizes_of(coalitions)
+    sides = (payoffs[sizes == 1] - payoffs[0], payoffs[sizes == n - 1] - payoffs[1])
+    return float(m / max(m - sum(len(side) for side in sides if not side.any()), m / 2))
 
 
 def conclude(task: Task, evidence: Evidence) -> Estimate:

@@ -56,7 +56,7 @@ def choose(
     taken = set(pack(belief.canonical(known)))
     while (missing := len(known) + count - len(knowledge.rows)) > 0:
         proposals = propose()
-        pool = belief.canonical(np.vstack([proposals, _sharpened(belief, knowledge, proposals[::2])]))
+        pool = belief.canonical(np.vstack([proposals, _sharpened(belief, knowledge, proposals[::3])]))
         fresh = {key: row for row, key in enumerate(pack(pool)) if key not in taken}
         if fresh:
             size = min(missing, len(fresh), max(batch, len(knowledge.rows) // 12))

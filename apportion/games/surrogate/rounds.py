@@ -1,7 +1,7 @@
 """The coalitions of each round: first for a typical game, then for the one that has been fitted."""
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -75,20 +75,25 @@ def _proposals(n: int, aggregator: Aggregator, rng: np.random.Generator) -> Coal
 
 
 @lru_cache(maxsize=32)
-def opening(n: int, count: int, aggregator: Aggregator, relevance: float, seed: int = 0) -> Coalitions:
+def opening(
+    n: int, count: int, aggregator: Aggregator, relevance: float, seed: int = 0, alone_first: bool = False
+) -> Coalitions:
     """At most `count` coalitions. No payoff is needed, so jobs share them, each shuffling the players."""
     rng, paired = np.random.default_rng(seed), aggregator.symmetric and count >= 2 * n
     kernel = Product(frame_of(n, aggregator), np.full(n, relevance), np.zeros(n), np.ones(n + 1))
-    known, units = (ends(n)[:1], count // 2) if paired else (ends(n), count)
-    chosen = choose(
-        _Typical(kernel, paired), known, units, lambda: _proposals(n, aggregator, rng), max(8, n // 8)
-    )
+    alone = np.eye(n if paired and alone_first else 0, n, dtype=bool)
+    known, units = (np.vstack([ends(n)[:1], alone]), count // 2 - len(alone)) if paired else (ends(n), count)
+    propose = partial(_proposals, n, aggregator, rng)
+    chosen = np.vstack([alone, choose(_Typical(kernel, paired), known, units, propose, max(8, n // 8))])
     return with_complements(chosen) if paired else chosen
 
 
 def follow_up(fit: Posterior, count: int, aggregator: Aggregator, rng: np.random.Generator) -> Coalitions:
+    """Pairs are offered but not required: the fit knows where the game is rough, and may favour one side."""
     n, known = fit.rows.shape[1], fit.rows > 0
-    return choose(_Fitted(fit), known, count, lambda: _proposals(n, aggregator, rng), max(32, n // 2))
+    return choose(
+        _Fitted(fit), known, count, lambda: with_complements(_proposals(n, aggregator, rng)), max(32, n // 2)
+    )
 
 
 def probes(known: Coalitions, count: int, rng: np.random.Generator) -> Coalitions:

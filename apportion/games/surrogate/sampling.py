@@ -4,28 +4,37 @@ from dataclasses import replace
 
 import numpy as np
 
+from apportion.games.aggregators import ShapleyAggregator
 from apportion.games.estimator import Draws, Evidence, Sampler, Task
 from apportion.games.surrogate.conclusion import Surrogate, from_separable, from_surrogate, observations
 from apportion.games.surrogate.correction import random_round
 from apportion.games.surrogate.rounds import follow_up, opening, probes
 from apportion.games.surrogate.separable import separate
 
-X = dict(w=2.5, w2=2.5, single=6, frac=0.5, steps=2, cap=0.2)
-
-
 MOST_DESIGNED = 2048
+# A fit to fewer coalitions than these would guide a second round no better than the prior does.
+_ONE_ROUND = 96
 
 
 def designed_limit(n: int) -> int:
-    """The evaluations that the process takes in. Its time is cubic in them, and a model's grows with n."""
-    return min(MOST_DESIGNED, max(1024, 32 * n))
+    """The evaluations that the process can afford. Its time is cubic in them, and a model's grows with n."""
+    return min(MOST_DESIGNED, max(1024, 24 * n))
 
 
-def _totals(task: Task, designed: int) -> list[int]:
+def sample_designed(task: Task, rng: np.random.Generator) -> Sampler:
+    designed = min(task.budget, MOST_DESIGNED)
+    return _sample(replace(task, budget=designed), designed, rng)
+
+
+def sample_designed_then_random(task: Task, rng: np.random.Generator) -> Sampler:
+    return _sample(task, min(task.budget, designed_limit(task.n)), rng)
+
+
+def _totals(task: Task, designed: int, least: int) -> list[int]:
     """How many coalitions are known after each round."""
     if not task.stop:
-        half = int(designed * X["frac"]) // 2 * 2 + 2
-        return sorted({half if designed > X["single"] * task.n else designed, designed, task.budget})
+        first = designed if designed <= _ONE_ROUND else max(least, designed // 5 * 2)
+        return sorted({first, designed, task.budget})
     totals = [min(4 * task.n, designed)]
     for last in (designed, task.budget):
         while totals[-1] < last:
@@ -33,39 +42,32 @@ def _totals(task: Task, designed: int) -> list[int]:
     return totals
 
 
-def sample_designed(task: Task, rng: np.random.Generator) -> Sampler:
-    return _sample(replace(task, budget=min(task.budget, MOST_DESIGNED)), rng, MOST_DESIGNED)
-
-
-def sample_designed_then_random(task: Task, rng: np.random.Generator) -> Sampler:
-    return _sample(task, rng, designed_limit(task.n))
-
-
-def _sample(task: Task, rng: np.random.Generator, limit: int) -> Sampler:
-    n, (first, *later) = task.n, _totals(task, min(task.budget, limit))
-    relevance = min((X["w"] if first <= 4 * n else X["w2"]) / n, X["cap"])
-    evidence: Evidence = yield Draws(
-        opening(n, first - 2, task.aggregator, relevance, X.get("seed", 0))[:, rng.permutation(n)]
-    )
-    surrogate = None
+def _sample(task: Task, designed: int, rng: np.random.Generator) -> Sampler:
+    n = task.n
+    # One player alone, in or out, is the roughest part of a game. Shapley values weigh it by 1 / n.
+    alone_first = designed >= 4 * n and n <= 128 and task.aggregator.estimand == ShapleyAggregator.estimand
+    first, *later = _totals(task, designed, 2 * n + 2 if alone_first else 0)
+    # Assuming strong interactions would spend a very small budget on lone players only.
+    relevance = 1.75 / n if designed >= 3 * n else 0.75 / n
+    chosen = opening(n, first - 2, task.aggregator, min(relevance, 0.2), alone_first=alone_first)
+    evidence: Evidence = yield Draws(chosen[:, rng.permutation(n)])
+    surrogate: Surrogate | None = None
     for total in later:
         known, payoffs = observations(n, evidence.total, evidence.rounds)
-        exact, designed = separate(known, payoffs), total <= limit
-        if task.stop:
-            if exact and exact.certain:
-                estimate = from_separable(task, exact)
-            else:
-                if surrogate is None or not evidence.rounds[-1].notes:
-                    surrogate = Surrogate.of(task, evidence)
-                estimate = from_surrogate(replace(task, interactions=0), evidence, surrogate)
-            if estimate.stopped_by != "budget":
+        exact = separate(known, payoffs)
+        if task.stop and exact and exact.certain:
+            if from_separable(task, exact).stopped_by != "budget":
                 return
-        if not designed:
+        elif task.stop:
+            surrogate = surrogate or Surrogate.of(task, evidence)
+            if from_surrogate(replace(task, interactions=0), evidence, surrogate).stopped_by != "budget":
+                return
+        if total > designed:
             draws = random_round(task, known, total, rng)
         elif exact:
-            draws = Draws(probes(known, total - len(known), rng))
+            draws, surrogate = Draws(probes(known, total - len(known), rng)), None
         else:
-            fitted = surrogate if task.stop and surrogate else Surrogate.of(task, evidence, steps=X["steps"])
-            draws = Draws(follow_up(fitted.fit, total - len(known), task.aggregator, rng))
+            fit, surrogate = (surrogate or Surrogate.of(task, evidence)).fit, None
+            draws = Draws(follow_up(fit, total - len(known), task.aggregator, rng))
         if len(draws.coalitions):
             evidence = yield draws

@@ -54,8 +54,10 @@ def separate(coalitions: Coalitions, payoffs: Floats) -> Separable | None:
     gaps = np.diff(sizes)
     explained = gaps == 1
     explained[[0, -1]] &= counts[[1, -2]] == n
-    steps = (np.diff(levels) / gaps)[~explained]
-    certain = not len(steps) or np.ptp(steps) <= _EXACT * scale
+    # The other steps must share one slope, which is seen more than once.
+    steps = np.diff(levels) / gaps
+    usual = np.abs(steps - steps[explained.argmin()]) <= _EXACT * scale
+    certain = explained.all() or ((explained | usual).all() and usual.sum() > 1)
     return Separable(
         slopes, np.interp(np.arange(n + 1), sizes, levels), error + _ROUNDING * scale, bool(certain)
     )

@@ -114,11 +114,11 @@ def standard_errors(layers: Layers, state: State, seen: Diagnostics, sources: Fl
     return np.asarray(np.sqrt((blend * sources) @ np.array([0.7, 0.2, 0.1])))
 
 
-def tune(frame: Frame, rows: Floats, payoffs: Floats, steps: int = STEPS) -> tuple[Posterior, Floats]:
+def tune(frame: Frame, rows: Floats, payoffs: Floats) -> tuple[Posterior, Floats]:
     """The tuned fit to standardized payoffs, and the standard errors of its values."""
     layers = trained_layers()
     state = start(layers, frame, rows)
-    for _ in range(steps):
+    for _ in range(STEPS):
         state = step(layers, frame, rows, state, diagnose(fit_with(frame, state.settings, rows, payoffs)))
     fit = fit_with(frame, state.settings, rows, payoffs)
     seen = diagnose(fit)

@@ -1,0 +1,164 @@
+"""Measure the default estimator's error, intervals and own time.
+
+    python -m bench.accuracy tables FOLDER [--plot FILE]   FOLDER/tables/*.npy beside FOLDER/peers.json
+    python -m bench.accuracy live FOLDER [NAME...]         the games of FOLDER/large.json, on the model
+    python -m bench.accuracy held_out FOLDER               the output of `accuracy_games`, beside our own
+    python -m bench.accuracy time
+
+The error is sum((estimate - exact)^2) / sum(exact^2), averaged over seeds, then geometrically over games.
+"""
+
+import argparse
+import json
+import resource
+import time
+from pathlib import Path
+
+import numpy as np
+
+import apportion
+from apportion.games.estimators.exact import exact_values
+from bench.accuracy_games import CONVERSATIONS, MODEL, logprob_game
+from bench.accuracy_tasks import signed_confidence
+
+TEXT = ("words", "rag", "reply", "sentiment")
+
+
+def geometric_mean(numbers):
+    return float(np.exp(np.mean(np.log(np.maximum(numbers, 1e-12)))))
+
+
+def trials(game, truth, per_player, seeds, **settings):
+    """The mean error, coverage and evaluations per player."""
+    n, runs = len(truth), []
+    for seed in range(seeds):
+        result = apportion.estimate(game, n, per_player * n, seed=seed, **settings)
+        low, high = np.full((2, n), np.nan) if result.intervals is None else result.intervals.T
+        covered = np.mean((low - 1e-9 <= truth) & (truth <= high + 1e-9))
+        runs.append([np.sum((result.values - truth) ** 2) / (truth @ truth), covered, result.evaluations / n])
+    return np.mean(runs, axis=0)
+
+
+def table_game(table, noise=0.0):
+    """The game and its values. `noise` is a share of the payoffs' spread, and no part of the values."""
+    bits, rng = 1 << np.arange(len(table).bit_length() - 1), np.random.default_rng(0)
+    truth = exact_values(table.astype(float), apportion.ShapleyAggregator())
+    return lambda rows: table[rows @ bits] + noise * table.std() * rng.normal(size=len(rows)), truth
+
+
+def summary(games, per_player, seeds, **settings):
+    runs = np.array([trials(*game, per_player, seeds, **settings) for game in games])
+    return geometric_mean(runs[:, 0]), runs[:, 1].mean()
+
+
+def tables(options):
+    peers, curves = json.loads((options.folder / "peers.json").read_text()), {}
+    stored = {path.stem: np.load(path) for path in sorted(options.folder.glob("tables/*.npy"))}
+    for family in TEXT if options.plot else sorted({name.split("-")[0] for name in stored}):
+        names = [name for name in stored if name.startswith(family)]
+        for per_player in (4, 8, 16, 32) if options.plot else (4, 16):
+            rows = [peers[name][str(per_player)] for name in names]
+            errors = {
+                p: geometric_mean([row[p] for row in rows]) for p in rows[0] if all(p in row for row in rows)
+            }
+            error, coverage = summary([table_game(stored[name]) for name in names], per_player, options.seeds)
+            print(
+                f"{family:10}{per_player:3}n  error {error:.5f}  gain {min(errors.values()) / error:.2f}  coverage {coverage:.2f}"
+            )
+            for name, one in {"auto": error, **errors}.items():
+                curves.setdefault(family, {}).setdefault(name, []).append((per_player, one))
+    if options.plot:
+        plot(curves, options.plot)
+
+
+def plot(curves, path):
+    from matplotlib import pyplot
+
+    figure, panels = pyplot.subplots(1, len(curves), figsize=(11, 3.8), layout="constrained")
+    for panel, (family, methods) in zip(panels, curves.items(), strict=True):
+        for name, points in methods.items():
+            style = {"color": "black", "linewidth": 2.5} if name == "auto" else {"linewidth": 1}
+            panel.loglog(*np.transpose(points), marker="o", markersize=3, label=name, **style)
+        panel.set(title=family, xlabel="evaluations per player")
+        panel.set_xticks([4, 8, 16, 32], ["4", "8", "16", "32"])
+        panel.set_xticks([], minor=True)
+    panels[0].set_ylabel("relative squared error")
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=9, frameon=False)
+    figure.savefig(path, dpi=110)
+
+
+def live(options):
+    games = json.loads((options.folder / "large.json").read_text())
+    for per_player in (4, 16):
+        gains = []
+        for name in options.names or games:
+            game, truth = logprob_game(games[name], options.model), np.array(games[name]["shapley"])
+            error, coverage, _ = trials(game, truth, per_player, options.seeds)
+            gains.append(min(games[name]["peers"][str(per_player)].values()) / error)
+            print(
+                f"{name:10}{per_player:3}n  error {error:.5f}  gain {gains[-1]:.2f}  coverage {coverage:.2f}",
+                flush=True,
+            )
+        print(f"all       {per_player:3}n  gain {geometric_mean(gains):.2f}")
+
+
+def held_out(options):
+    """Games that neither training nor tuning saw: plain, with noisy payoffs, and stopped early."""
+    for family in TEXT:
+        names = [name for name, one in CONVERSATIONS.items() if one["held_out"] and name.startswith(family)]
+        stored = [np.load(options.folder / f"{name}.npy") for name in names]
+        stored = [signed_confidence(0.45 * one) if family == "sentiment" else one for one in stored]
+        games, noisy = ([table_game(one, noise) for one in stored] for noise in (0.0, 0.25))
+        for per_player in (4, 16):
+            error, coverage = summary(games, per_player, options.seeds)
+            others = {
+                name: summary(games, per_player, options.seeds, estimator=name)[0]
+                for name in ("leverage", "regression_msr")
+            }
+            gains = "  ".join(f"over {name} {one / error:.1f}" for name, one in others.items())
+            shaken = summary(noisy, per_player, options.seeds)[1]
+            print(
+                f"{family:10}{per_player:3}n  error {error:.5f}  {gains}  coverage {coverage:.2f}  with noise {shaken:.2f}"
+            )
+        for rule in ("tolerance", "top_k"):
+            stops = [
+                apportion.Stop(**{rule: 3 if rule == "top_k" else 0.25 * np.abs(truth).max()})
+                for _, truth in games
+            ]
+            runs = np.mean(
+                [
+                    trials(*game, 24, options.seeds, stop=stop)
+                    for game, stop in zip(games, stops, strict=True)
+                ],
+                axis=0,
+            )
+            print(f"{family:10}{rule}: {runs[2]:.0f}n of 24n  coverage {runs[1]:.2f}", flush=True)
+
+
+def own_time(options):
+    """With a game that takes next to no time, and nothing cached."""
+    for n, per_player in ((16, 4), (16, 16), (16, 64), (64, 16), (128, 16), (1000, 16)):
+        weights = np.random.default_rng(0).standard_t(2, n)
+        weights /= np.linalg.norm(weights)
+        began = time.perf_counter()
+        result = apportion.estimate(
+            lambda rows, weights=weights: np.tanh((rows - 0.5) @ weights), n, per_player * n
+        )
+        seconds, peak = time.perf_counter() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+        print(
+            f"{n:5} players {per_player:3}n  {result.estimator:21}{seconds:6.2f} s  peak {peak:.0f} MB",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    commands = {"tables": tables, "live": live, "held_out": held_out, "time": own_time}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("command", choices=commands)
+    parser.add_argument("folder", nargs="?", type=Path)
+    parser.add_argument("names", nargs="*")
+    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--model", default=MODEL)
+    parser.add_argument("--plot", type=Path)
+    arguments = parser.parse_args()
+    commands[arguments.command](arguments)
