@@ -62,9 +62,8 @@ def tables(options):
                 p: geometric_mean([row[p] for row in rows]) for p in rows[0] if all(p in row for row in rows)
             }
             error, coverage = summary([table_game(stored[name]) for name in names], per_player, options.seeds)
-            print(
-                f"{family:10}{per_player:3}n  error {error:.5f}  gain {min(errors.values()) / error:.2f}  coverage {coverage:.2f}"
-            )
+            gain = min(errors.values()) / error
+            print(f"{family:10}{per_player:3}n  error {error:.5f}  gain {gain:.2f}  coverage {coverage:.2f}")
             for name, one in {"auto": error, **errors}.items():
                 curves.setdefault(family, {}).setdefault(name, []).append((per_player, one))
     if options.plot:
@@ -83,7 +82,7 @@ def plot(curves, path):
         panel.set_xticks([4, 8, 16, 32], ["4", "8", "16", "32"])
         panel.set_xticks([], minor=True)
     panels[0].set_ylabel("relative squared error")
-    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=9, frameon=False)
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=5, frameon=False)
     figure.savefig(path, dpi=110)
 
 
@@ -117,9 +116,7 @@ def held_out(options):
             }
             gains = "  ".join(f"over {name} {one / error:.1f}" for name, one in others.items())
             shaken = summary(noisy, per_player, options.seeds)[1]
-            print(
-                f"{family:10}{per_player:3}n  error {error:.5f}  {gains}  coverage {coverage:.2f}  with noise {shaken:.2f}"
-            )
+            print(f"{family:10}{per_player:3}n  {gains}  coverage {coverage:.2f}  with noise {shaken:.2f}")
         for rule in ("tolerance", "top_k"):
             stops = [
                 apportion.Stop(**{rule: 3 if rule == "top_k" else 0.25 * np.abs(truth).max()})

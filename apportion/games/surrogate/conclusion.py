@@ -11,15 +11,16 @@ from apportion.games.estimators.exact import _top_k_shares
 from apportion.games.ledger import pack
 from apportion.games.surrogate.correction import corrected
 from apportion.games.surrogate.frame import frame_of
+from apportion.games.surrogate.guards import caution, noise_floor
 from apportion.games.surrogate.pairs import crowd_index, strongest_pairs
 from apportion.games.surrogate.posterior import Posterior
 from apportion.games.surrogate.ranking import REACH, top_k_confidence, top_k_probability
 from apportion.games.surrogate.rounds import ends
 from apportion.games.surrogate.separable import Separable, separate
+from apportion.games.surrogate.threads import single_threaded
 from apportion.games.surrogate.tuner import tune
 from apportion.games.toolbox.interactions import strongest
 from apportion.games.toolbox.least_squares import blocks
-from apportion.games.toolbox.subsets import sizes_of
 
 
 def observations(n: int, total: float, rounds: Sequence[Round]) -> tuple[Coalitions, Floats]:
@@ -50,7 +51,7 @@ class Surrogate:
         standardized = (payoffs - centre) / (scale or 1.0)
         frame = frame_of(task.n, task.aggregator)
         fit, errors = tune(frame, coalitions.astype(float), standardized)
-        return cls(fit, errors * _caution(coalitions, payoffs), centre, scale)
+        return cls(fit, np.maximum(errors * caution(coalitions, payoffs), noise_floor(fit)), centre, scale)
 
     def mean(self, coalitions: Coalitions) -> Floats:
         fit = self.fit
@@ -61,13 +62,7 @@ class Surrogate:
         return np.asarray(smooth + [rough.get(key, 0.0) for key in pack(coalitions)])
 
 
-def _caution(coalitions: Coalitions, payoffs: Floats) -> float:
-    """In a vote, no lone player changes anything. Those coalitions make the game look smoother than it is."""
-    (m, n), sizes = coalitions.shape, sizes_of(coalitions)
-    sides = (payoffs[sizes == 1] - payoffs[0], payoffs[sizes == n - 1] - payoffs[1])
-    return float(m / max(m - sum(len(side) for side in sides if not side.any()), m / 2))
-
-
+@single_threaded()
 def conclude(task: Task, evidence: Evidence) -> Estimate:
     exact = separate(*observations(task.n, evidence.total, evidence.rounds))
     if exact and exact.certain:

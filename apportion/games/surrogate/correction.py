@@ -34,7 +34,7 @@ def corrected(
 ) -> tuple[Floats, Floats]:
     """What to add to the values of the game `mean`, and their new standard errors.
 
-    The old `errors` are the prior of a ridge regression, so a small sample changes little and a large one wins.
+    The old `errors` are the prior of a ridge regression: a small sample changes little, a large one wins.
     """
     residuals = [replace(one, payoffs=one.payoffs - mean(one.coalitions)) for one in rounds]
     samples = [SizeSample.read(Evidence(0.0, (one,))) for one in residuals]

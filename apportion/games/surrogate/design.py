@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
-from scipy.linalg import solve_triangular
+from scipy.linalg import cholesky, solve_triangular
 
 from apportion.games.aggregators import Floats
 from apportion.games.estimator import Coalitions
@@ -45,11 +45,11 @@ def choose(
 ) -> Coalitions:
     """Greedily add the `count` coalitions that most reduce the summed variance of the values.
 
-    Each batch is taken from fresh proposals, and from those same proposals turned towards what is least known.
+    Each batch is taken from fresh proposals, some of them also turned towards what is least known.
     """
     rows = known.astype(float)
     variances, direct = belief.own(rows)
-    factor = np.linalg.cholesky(belief.between(rows, rows) + np.diag(variances))
+    factor: Floats = cholesky(belief.between(rows, rows) + np.diag(variances), lower=True)
     knowledge = _Knowledge(
         rows, factor, solve_triangular(factor, belief.with_values(rows) + direct, lower=True)
     )

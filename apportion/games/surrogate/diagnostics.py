@@ -98,5 +98,11 @@ def diagnose(fit: Posterior) -> Diagnostics:
         *(np.log(gram.diagonal() / gram.diagonal().mean() + 1e-3) / 2 for gram in fit.grams[:2]),
     ]
     return Diagnostics(
-        np.column_stack(players), np.hstack(shared), np.column_stack(rows), importance, influence, jackknife, surprise
-    )  # fmt: skip
+        np.column_stack(players),
+        np.hstack(shared),
+        np.column_stack(rows),
+        importance,
+        influence,
+        jackknife,
+        surprise,
+    )

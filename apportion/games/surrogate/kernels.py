@@ -183,12 +183,12 @@ class Edge:
 
     def factors(self) -> list[Factors]:
         """Row i is the feature of player i."""
-        order, lift = np.arange(len(self.gate)), np.exp(self.gate / 2)
+        order, lift = np.arange(len(self.gate)), np.asarray(np.exp(self.gate / 2))
         ahead = self.direction * (order - order[:, None])
         return [
-            Factors((ahead < 0) * 1.0, 1 / lift, 0 * lift),
-            Factors((ahead == 0) * 1.0, 0 * lift, lift),
-            Factors((ahead > 0) * 1.0, 1 / lift, lift),
+            Factors((ahead < 0).astype(float), 1 / lift, 0 * lift),
+            Factors((ahead == 0).astype(float), 0 * lift, lift),
+            Factors((ahead > 0).astype(float), 1 / lift, lift),
         ]
 
     def _feature_values(self) -> Floats:

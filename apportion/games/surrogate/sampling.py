@@ -5,11 +5,12 @@ from dataclasses import replace
 import numpy as np
 
 from apportion.games.aggregators import ShapleyAggregator
-from apportion.games.estimator import Draws, Evidence, Sampler, Task
+from apportion.games.estimator import Draws, Sampler, Task
 from apportion.games.surrogate.conclusion import Surrogate, from_separable, from_surrogate, observations
 from apportion.games.surrogate.correction import random_round
 from apportion.games.surrogate.rounds import follow_up, opening, probes
 from apportion.games.surrogate.separable import separate
+from apportion.games.surrogate.threads import single_threaded
 
 MOST_DESIGNED = 2048
 # A fit to fewer coalitions than these would guide a second round no better than the prior does.
@@ -30,9 +31,15 @@ def sample_designed_then_random(task: Task, rng: np.random.Generator) -> Sampler
     return _sample(task, min(task.budget, designed_limit(task.n)), rng)
 
 
-def _totals(task: Task, designed: int, least: int) -> list[int]:
+def _alone_first(task: Task, designed: int) -> bool:
+    """One player alone, in or out, is the roughest part of a game, and Shapley values weigh it by 1 / n."""
+    return designed >= 4 * task.n and task.n <= 128 and task.aggregator.estimand == ShapleyAggregator.estimand
+
+
+def _totals(task: Task, designed: int) -> list[int]:
     """How many coalitions are known after each round."""
     if not task.stop:
+        least = 2 * task.n + 2 if _alone_first(task, designed) else 0
         first = designed if designed <= _ONE_ROUND else max(least, designed // 5 * 2)
         return sorted({first, designed, task.budget})
     totals = [min(4 * task.n, designed)]
@@ -42,32 +49,38 @@ def _totals(task: Task, designed: int, least: int) -> list[int]:
     return totals
 
 
-def _sample(task: Task, designed: int, rng: np.random.Generator) -> Sampler:
-    n = task.n
-    # One player alone, in or out, is the roughest part of a game. Shapley values weigh it by 1 / n.
-    alone_first = designed >= 4 * n and n <= 128 and task.aggregator.estimand == ShapleyAggregator.estimand
-    first, *later = _totals(task, designed, 2 * n + 2 if alone_first else 0)
+@single_threaded()
+def _first_round(task: Task, designed: int, rng: np.random.Generator) -> Draws:
+    n, first = task.n, _totals(task, designed)[0]
     # Assuming strong interactions would spend a very small budget on lone players only.
-    relevance = 1.75 / n if designed >= 3 * n else 0.75 / n
-    chosen = opening(n, first - 2, task.aggregator, min(relevance, 0.2), alone_first=alone_first)
-    evidence: Evidence = yield Draws(chosen[:, rng.permutation(n)])
+    relevance = min((1.75 if designed >= 3 * n else 0.75) / n, 0.2)
+    chosen = opening(n, first - 2, task.aggregator, relevance, alone_first=_alone_first(task, designed))
+    return Draws(chosen[:, rng.permutation(n)])
+
+
+def _sample(task: Task, designed: int, rng: np.random.Generator) -> Sampler:
+    evidence = yield _first_round(task, designed, rng)
     surrogate: Surrogate | None = None
-    for total in later:
-        known, payoffs = observations(n, evidence.total, evidence.rounds)
-        exact = separate(known, payoffs)
-        if task.stop and exact and exact.certain:
-            if from_separable(task, exact).stopped_by != "budget":
-                return
-        elif task.stop:
-            surrogate = surrogate or Surrogate.of(task, evidence)
-            if from_surrogate(replace(task, interactions=0), evidence, surrogate).stopped_by != "budget":
-                return
-        if total > designed:
-            draws = random_round(task, known, total, rng)
-        elif exact:
-            draws, surrogate = Draws(probes(known, total - len(known), rng)), None
-        else:
-            fit, surrogate = (surrogate or Surrogate.of(task, evidence)).fit, None
-            draws = Draws(follow_up(fit, total - len(known), task.aggregator, rng))
+    for total in _totals(task, designed)[1:]:
+        with single_threaded():
+            known, payoffs = observations(task.n, evidence.total, evidence.rounds)
+            exact = separate(known, payoffs)
+            if task.stop and exact and exact.certain:
+                if from_separable(task, exact).stopped_by != "budget":
+                    return
+            elif task.stop:
+                surrogate = surrogate or Surrogate.of(task, evidence)
+                if from_surrogate(replace(task, interactions=0), evidence, surrogate).stopped_by != "budget":
+                    return
+            if total > designed:
+                draws = random_round(task, known, total, rng)
+            elif exact:
+                draws, surrogate = Draws(probes(known, total - len(known), rng)), None
+            else:
+                surrogate = surrogate or Surrogate.of(task, evidence)
+                draws, surrogate = (
+                    Draws(follow_up(surrogate.fit, total - len(known), task.aggregator, rng)),
+                    None,
+                )
         if len(draws.coalitions):
             evidence = yield draws

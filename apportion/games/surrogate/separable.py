@@ -50,7 +50,7 @@ def separate(coalitions: Coalitions, payoffs: Floats) -> Separable | None:
     error = float(np.abs(remainders - levels[classes]).max())
     if factor[0].diagonal().min() < 1e-3 or error > _EXACT * scale:
         return None
-    # A step is explained if it lies between neighbouring sizes, and at an end, if every player was tried there.
+    # A step is explained if it joins neighbouring sizes and, at an end, every player was tried there.
     gaps = np.diff(sizes)
     explained = gaps == 1
     explained[[0, -1]] &= counts[[1, -2]] == n

@@ -1,7 +1,7 @@
 """A small trained network that tunes the prior to the game at hand, in a fixed number of smooth steps.
 
-It stands in for maximizing the marginal likelihood, which takes ten times as many fits, overfits a small
-sample, and amplifies rounding until two machines disagree. Training starts from MacKay's fixed-point
+It stands in for maximizing the marginal likelihood, which needs dozens of fits and an optimizer that
+can amplify rounding until two machines disagree. Training starts from MacKay's fixed-point
 updates and minimizes the error of the values; see `bench/accuracy_train.py`.
 """
 
@@ -55,7 +55,7 @@ def _swish(numbers: Floats) -> Floats:
 def _job_size(rows: Floats) -> Floats:
     """Clamped to the range that training covered."""
     m, n = rows.shape
-    return np.log(np.array([min(max(n, 14), 100) / 20, min(max(m / n, 1.5), 16) / 8]))
+    return np.asarray(np.log(np.array([min(max(n, 14), 100) / 20, min(max(m / n, 1.5), 16) / 8])))
 
 
 def start(layers: Layers, frame: Frame, rows: Floats) -> State:
@@ -94,9 +94,8 @@ def step(layers: Layers, frame: Frame, rows: Floats, state: State, seen: Diagnos
 
 def variance_sources(fit: Posterior, seen: Diagnostics) -> Floats:
     """Three estimates for each value: the posterior's, the jackknife's, and the one from noisy payoffs."""
-    return (
-        np.column_stack([fit.value_variances(seen.influence), seen.jackknife, fit.seen_roughness()]) + 1e-14
-    )
+    sources = [fit.value_variances(seen.influence), seen.jackknife, fit.seen_roughness()]
+    return np.asarray(np.column_stack(sources) + 1e-14)
 
 
 def standard_errors(layers: Layers, state: State, seen: Diagnostics, sources: Floats) -> Floats:

@@ -1,0 +1,25 @@
+"""Two cases in which the tuned error bars are too narrow."""
+
+import numpy as np
+
+from apportion.games.aggregators import Floats
+from apportion.games.estimator import Coalitions
+from apportion.games.surrogate.kernels import size_index
+from apportion.games.surrogate.posterior import Posterior
+from apportion.games.surrogate.prior import direct_weights
+from apportion.games.toolbox.subsets import sizes_of
+
+
+def caution(coalitions: Coalitions, payoffs: Floats) -> float:
+    """In a vote, no lone player changes anything. Those coalitions make the game look smoother than it is."""
+    (m, n), sizes = coalitions.shape, sizes_of(coalitions)
+    sides = (payoffs[sizes == 1] - payoffs[0], payoffs[sizes == n - 1] - payoffs[1])
+    return float(m / max(m - sum(len(side) for side in sides if not side.any()), m / 2))
+
+
+def noise_floor(fit: Posterior) -> Floats:
+    """What cannot be predicted even in the calmest third of the sizes may be noise, which the fit copies."""
+    thirds = 3 * size_index(fit.rows) // (fit.rows.shape[1] + 1)
+    misses = (fit.weights / fit.precision.diagonal()) ** 2
+    calmest = min(misses[thirds == third].mean() for third in np.unique(thirds))
+    return np.asarray(np.sqrt(1.5 * calmest * (direct_weights(fit.prior.frame, fit.rows) ** 2).sum(axis=0)))
