@@ -1,15 +1,26 @@
 """The query parameters of lists and exports."""
 
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from apportion.errors import RequestError
 from store.archive.search import Filter
 from store.jobs import Status
 
 JobId = Annotated[str, Field(pattern="^[0-9a-f]{32}$")]
+
+
+def _iso_8601(text: object) -> datetime:
+    """pydantic alone would read the year 2027 as seconds since 1970."""
+    try:
+        return datetime.fromisoformat(str(text))
+    except ValueError:
+        raise ValueError("use a date or time such as 2027-01-31 or 2027-01-31T08:00:00Z") from None
+
+
+Moment = Annotated[datetime, BeforeValidator(_iso_8601, json_schema_input_type=datetime | date)]
 
 
 class FilterQuery(BaseModel):
@@ -20,8 +31,8 @@ class FilterQuery(BaseModel):
     model: str | None = Field(None, description="A `model_id`, or `kind:model_id`.")
     estimand: str | None = None
     estimator: str | None = Field(None, description="The one that ran.")
-    created_from: datetime | None = Field(None, description="Inclusive. UTC unless it has an offset.")
-    created_before: datetime | None = None
+    created_from: Moment | None = Field(None, description="Inclusive. UTC unless it has an offset.")
+    created_before: Moment | None = None
     metadata: list[Annotated[str, Field(pattern="=")]] = Field(
         [], max_length=32, description="`key=value`. Repeat it to ask for several, the rarest first."
     )

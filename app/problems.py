@@ -10,6 +10,7 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException
+from starlette.routing import Match
 from starlette.types import Scope
 
 from apportion.errors import RequestError
@@ -87,11 +88,26 @@ def answer_with_problems(app: FastAPI) -> None:
     async def invalid_parameter(request: Request, error: RequestValidationError) -> Response:
         first = error.errors()[0]
         unknown = first["type"] == "extra_forbidden"
-        remedy = "unknown parameter; /docs lists those of this route" if unknown else first["msg"]
+        remedy = (
+            "unknown parameter; /docs lists those of this route"
+            if unknown
+            else first["msg"].removeprefix("Value error, ")
+        )
         return await invalid(request, RequestError(str(first["loc"][:2][-1])[:64], remedy))
 
     @app.exception_handler(HTTPException)
     async def unrouted(request: Request, error: HTTPException) -> Response:
         code = HTTPStatus(error.status_code).name.lower()
         detail = f"{error.detail}; /docs lists the routes"
-        return problem(request.scope, error.status_code, code, detail, headers=error.headers)
+        headers = {"Allow": _allowed(app, request.scope)} if error.status_code == 405 else error.headers
+        return problem(request.scope, error.status_code, code, detail, headers=headers)
+
+
+def _allowed(app: FastAPI, scope: Scope) -> str:
+    """Starlette names only the methods of the first route with this path."""
+    asked = {key: scope[key] for key in ("type", "path", "root_path", "headers")}
+    return ", ".join(
+        method
+        for method in ("GET", "POST", "PUT", "DELETE")
+        if any(route.matches({**asked, "method": method})[0] == Match.FULL for route in app.routes)
+    )

@@ -1,5 +1,6 @@
 """From a body to an accepted job."""
 
+import asyncio
 from contextlib import suppress
 from dataclasses import replace
 
@@ -53,6 +54,8 @@ def submission_for(store: Store, caller: Caller, body: bytes, request: JobReques
 async def planned(call: Call) -> Submission:
     body = await read_body(call.request, call.store.settings.max_body_bytes)
     if len(body) <= _SMALL_BODY_BYTES:
+        # Concurrent requests then plan one after another, while that code is in the processor's cache.
+        await asyncio.sleep(0)
         return plan_job(call.store, call.caller, body)
     return await call.service.compute(plan_job, call.store, call.caller, body)
 

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, Literal, NamedTuple, get_args
 
 from pydantic_core import from_json
@@ -135,6 +135,10 @@ def read_part(store: Store, job: Job, part: Part) -> bytes:
     """JSON. To show it to a caller, use `store.archive.access.disclose`, which logs the read."""
     with store.database.read() as session:
         return part_of(session, job, part)
+
+
+def split_lines(chunks: Iterable[bytes]) -> list[bytes]:
+    return [line for chunk in chunks for line in chunk.splitlines(keepends=True)]
 
 
 def read_ledger(store: Store, job: Job) -> Iterator[bytes]:

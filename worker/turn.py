@@ -7,7 +7,6 @@ from contextlib import suppress
 
 from tenacity import Retrying, retry_if_exception_type, wait_exponential
 
-from apportion.backends.loading import load
 from apportion.errors import BackendError, RequestError
 from apportion.explain import run
 from apportion.games.ledger import Ledger
@@ -75,8 +74,6 @@ class Turn:
         try:
             self._check_deadline()
             plan = patiently(stored_plan, self._store, self._attempt.job)
-            load(plan.declaration)
-            self._started = time.monotonic()
             result = run(plan, ledger)
             ledger.flush()
             return Outcome("succeeded", result.model_dump_json().encode())

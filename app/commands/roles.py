@@ -40,6 +40,7 @@ def api(
     options = uvicorn.Config(app, log_config=None, access_log=False, ws="none", timeout_graceful_shutdown=2)
     # Otherwise each full collection walks everything that was imported, and stalls every request.
     gc.freeze()
+    gc.set_threshold(20_000)
     uvicorn.Server(options).run([listener])
 
 

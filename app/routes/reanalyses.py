@@ -1,11 +1,9 @@
 """Jobs derived from archived ones."""
 
 import json
-from collections.abc import Iterable
 from dataclasses import replace
 from typing import Annotated
 
-from apportion.reanalysis import derive
 from fastapi import APIRouter, Response
 
 from app.auth import Call, needs
@@ -15,12 +13,13 @@ from app.responses import PREFER
 from app.submitting import IDEMPOTENCY_KEY, accept, submission_for
 from app.views import JobView
 from apportion.games.ledger import Ledger
+from apportion.reanalysis import derive
 from apportion.schema.parsing import decode, parse
 from store.archive.access import log_access
 from store.archive.manifests import read_manifests
 from store.core import Store
 from store.errors import NoResult
-from store.jobs import Job, read_ledger, read_part, require_success
+from store.jobs import Job, read_ledger, read_part, require_success, split_lines
 from store.keys import Caller
 from store.plans import stored_plan
 from store.queue.submission import Submission
@@ -52,7 +51,7 @@ def plan_reanalysis(store: Store, caller: Caller, parent: Job, body: bytes) -> S
     if not read_manifests(store, [parent])[0]["ledger_kept"]:
         raise NoResult('this job kept no ledger (`archive.path` was ""); submit it again instead')
     plan, lines = derive(
-        parent_plan, Ledger(_lines(read_ledger(store, parent))), asked.explanation, store.settings
+        parent_plan, Ledger(split_lines(read_ledger(store, parent))), asked.explanation, store.settings
     )
     whole = {
         "snapshot": decode(read_part(store, parent, "request"))["snapshot"],
@@ -63,7 +62,3 @@ def plan_reanalysis(store: Store, caller: Caller, parent: Job, body: bytes) -> S
     submission = submission_for(store, caller, json.dumps(whole).encode(), parse(JobRequest, whole), plan)
     log_access(store, caller, "reanalyze", [parent])
     return replace(submission, parent_id=parent.id, ledger=lines)
-
-
-def _lines(chunks: Iterable[bytes]) -> Iterable[bytes]:
-    return (line for chunk in chunks for line in chunk.splitlines())

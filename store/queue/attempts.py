@@ -10,7 +10,7 @@ from sqlalchemy import ColumnElement, Update, bindparam, literal, select
 from store.core import Store
 from store.database.base import Session, Statement
 from store.errors import Fenced
-from store.jobs import UPDATE_JOB, Job, job_by_number, read_ledger
+from store.jobs import UPDATE_JOB, Job, job_by_number, read_ledger, split_lines
 from store.queue.line import next_turn
 from store.tables import ledger_chunks, line
 
@@ -57,7 +57,7 @@ class Attempt:
     def load_ledger(self) -> list[bytes]:
         """The lines to resume from. Call it before `commit`."""
         self.chunks = list(read_ledger(self.store, self.job))
-        return [line for chunk in self.chunks for line in chunk.splitlines(keepends=True)]
+        return split_lines(self.chunks)
 
     def commit(self, lines: Sequence[bytes], evaluated: int) -> None:
         chunk = b"".join(lines)

@@ -5,6 +5,8 @@ from sqlalchemy import bindparam, func, select
 from store.database.base import Session
 from store.tables import jobs, line
 
+# Between one tenant's jobs, which leaves room for a newcomer.
+STEP = 2
 _WAITING = (line.c.queue == bindparam("queue"), line.c.lease_until.is_(None))
 _ENDS = select(
     select(line.c.turn).where(*_WAITING).order_by(line.c.turn).limit(1).scalar_subquery(),
@@ -29,7 +31,7 @@ _RIVAL = (
 def next_turn(session: Session, queue: str, tenant: str) -> int:
     """Behind the tenant's own jobs. A tenant with none comes second in line, however long the line is."""
     head, own_last = session.rows(_ENDS, queue=queue, tenant=tenant)[0]
-    return max((head or 0) + 1, (own_last or 0) + 2)
+    return max((head or 0) + 1, (own_last or 0) + STEP)
 
 
 def front(session: Session, queue: str, count: int) -> dict[str, int]:

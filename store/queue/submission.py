@@ -17,7 +17,7 @@ from store.database.base import PATIENCE_SECONDS, Session
 from store.errors import Backlog, Erased, Refusal
 from store.jobs import Job, find_job, id_prefix, part_of, tag
 from store.keys import Caller
-from store.queue.line import next_turn
+from store.queue.line import STEP, next_turn
 from store.secret import SECRET_BYTES, Secret
 from store.tables import contents, job_secrets, jobs, ledger_chunks, line, tags
 from store.tenants import UPDATE_TENANT, lock_tenant
@@ -46,6 +46,7 @@ def submit(
 ) -> list[Job | Refusal | RequestError]:
     """Commit them together. Each gets its job, the one that its idempotency key names, or its refusal."""
     outcomes: list[Job | Refusal | RequestError] = []
+    turns: dict[tuple[str, str], int] = {}
     with store.database.write(patience) as session:
         names = sorted({submission.caller.tenant for submission in submissions})
         unfinished = {name: lock_tenant(session, name).unfinished for name in names}
@@ -57,7 +58,9 @@ def submit(
                     _check_admissible(
                         session, submission, store.settings.max_unfinished_jobs, unfinished[tenant]
                     )
-                    job = _insert(session, submission)
+                    place = submission.queue, tenant
+                    turns[place] = turns[place] + STEP if place in turns else next_turn(session, *place)
+                    job = _insert(session, submission, turns[place])
                     unfinished[tenant] += 1
                 outcomes.append(job)
             except (Refusal, RequestError) as refusal:
@@ -89,7 +92,7 @@ def _check_admissible(session: Session, submission: Submission, limit: int, unfi
         raise Erased
 
 
-def _insert(session: Session, submission: Submission) -> Job:
+def _insert(session: Session, submission: Submission, turn: int) -> Job:
     tenant, metadata, plan = submission.caller.tenant, submission.metadata, submission.plan
     now = round(time.time(), 6)
     secret_bytes = os.urandom(SECRET_BYTES)
@@ -117,7 +120,6 @@ def _insert(session: Session, submission: Submission) -> Job:
     session.add(jobs, **row)
     request, summary = secret.encrypt(submission.request), secret.encrypt(plan.model_dump_json().encode())
     session.add(contents, number=number, request=request, plan=summary)
-    turn = next_turn(session, job.queue, tenant)
     session.add(line, number=number, tenant=tenant, queue=job.queue, turn=turn, deadline_at=job.deadline_at)
     if submission.ledger:
         lines = secret.encrypt(b"".join(submission.ledger))

@@ -70,6 +70,11 @@ def test_a_malformed_address_gets_a_problem(capped, path):
     assert response.headers["content-type"] == "application/problem+json"
 
 
+def test_a_wrong_method_is_told_the_right_ones(capped):
+    response = capped.admin.patch("/v1/jobs/x")
+    assert (response.status_code, response.headers["allow"]) == (405, "GET, DELETE")
+
+
 def test_a_full_disk_gives_503_and_no_half_written_job(capped):
     before = capped.admin.get("/v1/jobs").json()["items"]
     log_size = (capped.data_dir / "apportion.db-wal").stat().st_size

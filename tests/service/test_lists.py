@@ -23,6 +23,7 @@ def test_filters_cursors_and_etags(service, client):
     assert found(metadata="user=a=b") == [first["id"]]
     assert found(created_from=second["created_at"], created_before=third["created_at"]) == [second["id"]]
     assert found(created_from="2000-01-01", status="failed") == []
+    assert client.get("/v1/jobs", params={"created_from": "2027"}).json()["field"] == "created_from"
 
     page = client.get("/v1/manifests", params={"limit": 2})
     unchanged = {"If-None-Match": page.headers["etag"]}

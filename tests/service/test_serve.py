@@ -13,12 +13,17 @@ from apportion.backends.declarations import DEFAULT_MODEL_ID
 from tests.service.harness import Deployment, alive, children, mock_job, run_command, scripted_job, wait_until
 
 
+def has_torch(process):
+    return sys.platform == "linux" and any("libtorch" in mapped.path for mapped in process.memory_maps())
+
+
 def test_the_example_runs_on_the_real_model_and_its_record_outlives_a_restart(tmp_path):
     folder = tmp_path / ("a folder with spaces, 100% 'long' " + "x" * 120)
     with Deployment(folder, f'[[models]]\nkind = "transformers"\nmodel_id = "{DEFAULT_MODEL_ID}"') as service:
         process = service.serve("--example")
         wait_until(lambda: "Ctrl-C stops it" in service.log, 220)
         assert "shapley values" in service.log
+        assert "lost its job" not in service.log, "the lease lapsed under PyTorch"
         fetch = re.search(r"curl .*/result", service.log)[0]
         result = json.loads(subprocess.run(fetch, shell=True, capture_output=True, check=True).stdout)
         assert sum(result["values"]) == pytest.approx(result["grand_value"] - result["base_value"])
@@ -27,17 +32,22 @@ def test_the_example_runs_on_the_real_model_and_its_record_outlives_a_restart(tm
         assert re.fullmatch("[0-9a-f]{40}", manifest["model"]["revision"])
         assert (manifest["model"]["dtype"], manifest["answer_source"]) == ("float32", "given")
         [api], everyone = children(process, "--fd"), children(process)
-        assert sys.platform != "linux" or not any("torch" in mapped.path for mapped in api.memory_maps())
+        assert not has_torch(api)
 
         process.send_signal(signal.SIGINT)
         assert process.wait() == 0
         assert not any(map(alive, everyone))
 
         key = service.admin.headers["authorization"]
-        service.serve()
+        process = service.serve()
         assert service.admin.headers["authorization"] == key
         assert service.result({"id": manifest["job_id"]}) == result
         assert service.admin.get(f"/v1/jobs/{manifest['job_id']}/manifest").json() == manifest
+
+        change = {"explanation": {"normalizer": "abs_sum"}}
+        derived = service.admin.post(f"/v1/jobs/{manifest['job_id']}/reanalyses", json=change).json()
+        assert service.result(derived)["values"] == pytest.approx(result["values"])
+        assert not any(map(has_torch, children(process))), "a reanalysis loaded the model"
 
 
 def test_killing_serve_leaves_no_process_and_a_backup_resumes_its_job(tmp_path):

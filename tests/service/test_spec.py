@@ -14,6 +14,7 @@ CHECKS = [
     "content_type_conformance",
     "response_headers_conformance",
     "response_schema_conformance",
+    "allow_header_conformance",
     "ignored_auth",
 ]
 
