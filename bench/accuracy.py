@@ -102,7 +102,7 @@ def live(options):
 
 
 def held_out(options):
-    """Games that neither training nor tuning saw: plain, with noisy payoffs, and stopped early."""
+    """Games that training never saw: plain, with noisy payoffs, and stopped early."""
     for family in TEXT:
         names = [name for name, one in CONVERSATIONS.items() if one["held_out"] and name.startswith(family)]
         stored = [np.load(options.folder / f"{name}.npy") for name in names]

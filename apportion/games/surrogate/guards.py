@@ -18,8 +18,13 @@ def caution(coalitions: Coalitions, payoffs: Floats) -> float:
 
 
 def noise_floor(fit: Posterior) -> Floats:
-    """What cannot be predicted even in the calmest third of the sizes may be noise, which the fit copies."""
+    """The fit copies noise in the payoffs into the values.
+
+    A game's own roughness varies with the size and noise does not, so the floor is high only if the calmest
+    third of the sizes is predicted about as badly as the roughest.
+    """
     thirds = 3 * size_index(fit.rows) // (fit.rows.shape[1] + 1)
     misses = (fit.weights / fit.precision.diagonal()) ** 2
-    calmest = min(misses[thirds == third].mean() for third in np.unique(thirds))
-    return np.asarray(np.sqrt(1.5 * calmest * (direct_weights(fit.prior.frame, fit.rows) ** 2).sum(axis=0)))
+    levels = [misses[thirds == third].mean() for third in np.unique(thirds)]
+    noise = 3.5 * min(levels) ** 2 / (max(levels) or 1.0)
+    return np.asarray(np.sqrt(noise * (direct_weights(fit.prior.frame, fit.rows) ** 2).sum(axis=0)))
