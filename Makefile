@@ -9,7 +9,7 @@ run: install
 
 test: lint
 	@scripts/require.sh postgres chromium
-	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

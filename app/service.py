@@ -11,6 +11,7 @@ from anyio import CapacityLimiter, to_thread
 
 from app.intake import Intake
 from store.archive.erasure import erase_expired
+from store.archive.verification import Verification, verify_job
 from store.core import Store
 from store.jobs import Job, get_job
 from store.logs import log, logged_failures, repeat
@@ -30,6 +31,7 @@ class Service:
         self.intake = Intake(store, self.redis)
         self._couriers = [Courier(store, name) for name in store.settings.webhooks]
         self._heavy_work = CapacityLimiter(2)
+        self._verifying = CapacityLimiter(1)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -58,6 +60,10 @@ class Service:
     async def compute(self, work: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
         """Work that grows with its input. Few run at once, which bounds their memory."""
         return await to_thread.run_sync(work, *arguments, limiter=self._heavy_work)
+
+    async def verify(self, job: Job) -> Verification:
+        """Recomputing a large job's values takes many seconds, which no submission should wait for."""
+        return await to_thread.run_sync(verify_job, self.store, job, limiter=self._verifying)
 
     async def wait_for(self, job: Job, seconds: float) -> Job:
         """The job once it has finished or the time is up. Polling SQL needs no Redis."""

@@ -1,8 +1,7 @@
 """Checks a request and works out what it will do and cost, with no model call."""
 
-import math
 from dataclasses import dataclass
-from fractions import Fraction
+from decimal import Decimal
 
 from apportion.backends.declarations import Declaration
 from apportion.catalog import Catalog
@@ -98,20 +97,20 @@ def _budget(asked: Explanation, n: int, limit: int) -> Budget:
             f"exact needs 2^{n} evaluations for {n} players, over the limit of {limit}; "
             f"use 'auto', or at most {limit.bit_length() - 1} players",
         )
-    if asked.budget != Budget():
+    if asked.budget.evaluations or asked.budget.fraction or asked.budget.per_player:
         if _evaluations(asked.budget, n) > limit:
             raise RequestError(f"{FIELD}.budget", f"this is over the limit of {limit} evaluations; lower it")
         return asked.budget
     if asked.estimator == "exact":
         return Budget(fraction=1.0)
-    default = Budget(per_player=DEFAULT_PER_PLAYER)
-    return default if _evaluations(default, n) <= limit else Budget(evaluations=limit)
+    fits = min(DEFAULT_PER_PLAYER * n, 2**n) <= limit
+    return Budget(per_player=DEFAULT_PER_PLAYER) if fits else Budget(evaluations=limit)
 
 
 def _evaluations(budget: Budget, n: int) -> int:
     share, of = (budget.fraction, 2**n) if budget.fraction else (budget.per_player, n)
     # As written, so that 0.29 per player is 29 evaluations at 100 players, not 28.
-    return int(min(budget.evaluations or math.floor(Fraction(str(share)) * of), 2**n))
+    return int(min(budget.evaluations or Decimal(str(share)) * of, 2**n))
 
 
 def _task(asked: Explanation, n: int, budget: int) -> Task:

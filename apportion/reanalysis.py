@@ -5,7 +5,9 @@ from typing import Any, cast
 from apportion.backends.declarations import Ability
 from apportion.catalog import Catalog
 from apportion.errors import RequestError
-from apportion.games.ledger import Ledger
+from apportion.games.estimator import Coalitions, Draws, Task
+from apportion.games.ledger import Ledger, unpack
+from apportion.games.surrogate.sampling import designed_limit
 from apportion.plan import Plan, make_plan
 from apportion.schema.config import Explanation
 from apportion.schema.parsing import parse
@@ -57,8 +59,15 @@ def derive(
         start.fact("sample", lambda: {"closed": True})
         for draws in ledger.rounds:
             start.add_round(draws)
+    elif child.estimator.continues:
+        start.add_round(Draws(_head_start(ledger, child.task)))
     start.flush()
     return child, lines
+
+
+def _head_start(ledger: Ledger, task: Task) -> Coalitions:
+    """The parent's coalitions, as many as the surrogate takes in. The rest are free if drawn again."""
+    return unpack(list(ledger.payoffs)[: min(task.budget, designed_limit(task.n)) - 2], task.n)
 
 
 def _plan(parent: Plan, changes: dict[str, Any], catalog: Catalog) -> Plan:

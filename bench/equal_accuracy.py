@@ -89,9 +89,7 @@ def main():
             needed = budgets_to_match(error, [peers[name] for name in games])
             for peer in sorted(needed, key=needed.get)[:3]:
                 seconds = needed[peer] * gmean(per_player)
-                print(
-                    f"  {peer}: {needed[peer]:.1f}n evaluations, {seconds:.0f} s: {seconds / gmean(ours):.1f}x"
-                )
+                print(f"  {peer}: {needed[peer]:.1f}n, {seconds:.0f} s: {seconds / gmean(ours):.1f}x")
 
 
 if __name__ == "__main__":

@@ -119,9 +119,8 @@ def scaling():
         first, again = (seconds(apportion.explain, request) for _ in range(2))
         tracemalloc.start()
         apportion.explain(request)
-        print(
-            f"{players:5} players: {first:.3f} s, again {again:.3f} s, {tracemalloc.get_traced_memory()[1] / 1e6:.0f} MB"
-        )
+        peak = tracemalloc.get_traced_memory()[1]
+        print(f"{players:5} players: {first:.3f} s, again {again:.3f} s, {peak / 1e6:.0f} MB")
         tracemalloc.stop()
 
 
@@ -135,9 +134,10 @@ def interfaces():
         "import torch, transformers": [sys.executable, "-c", "from transformers import LlamaForCausalLM"],
     }.items():
         print(f"{name}: {min(seconds(subprocess.run, command, **quiet) for _ in range(2)):.2f} s")
-    print(
-        f"job by CLI: {seconds(subprocess.run, [*APPORTION, 'explain', '-'], input=json.dumps(request).encode(), **quiet):.1f} s"
+    by_cli = seconds(
+        subprocess.run, [*APPORTION, "explain", "-"], input=json.dumps(request).encode(), **quiet
     )
+    print(f"job by CLI: {by_cli:.1f} s")
     Stopwatch().report("job by Python", CHAT, players="tokens")
     with tempfile.TemporaryDirectory() as folder, Deployment(folder, CONFIG) as service:
         print(f"serve until ready: {seconds(service.serve):.1f} s")
@@ -153,9 +153,8 @@ def interfaces():
             bundle = Path(folder, "bundle.zip")
             bundle.write_bytes(service.admin.get(f"/v1/jobs/{service.finish(body)['id']}/bundle").content)
             verify = [*APPORTION, "verify", bundle, "--key", service.data_dir / "signing.pub"]
-            print(
-                f"{players} players: plan {1000 * planning:.1f} ms, verify {seconds(subprocess.run, verify, **quiet):.2f} s"
-            )
+            verifying = seconds(subprocess.run, verify, **quiet)
+            print(f"{players} players: plan {1000 * planning:.1f} ms, verify {verifying:.2f} s")
 
 
 def workers():

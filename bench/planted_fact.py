@@ -25,9 +25,8 @@ if __name__ == "__main__":
     question = "\n".join(documents) + "\n\nWhat is the storeroom code?"
     started = time.perf_counter()
     result = apportion.explain({"snapshot": {"messages": [{"role": "user", "content": question}]}})
-    print(
-        f"{len(documents)} documents, {result.evaluations} evaluations, {time.perf_counter() - started:.0f} s: {result.answer!r}"
-    )
+    seconds = time.perf_counter() - started
+    print(f"{len(documents)} documents, {result.evaluations} evaluations, {seconds:.0f} s: {result.answer!r}")
     for index in np.argsort(result.values)[::-1][:3]:
         low, high = result.intervals[index]
         print(f"  {result.values[index]:+.3f} ({low:+.3f} to {high:+.3f}) {result.labels[index].text}")

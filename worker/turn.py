@@ -3,10 +3,13 @@
 import logging
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 from tenacity import Retrying, retry_if_exception_type, wait_exponential
 
+from apportion.backends.loading import interrupt
 from apportion.errors import BackendError, RequestError
 from apportion.explain import run
 from apportion.games.ledger import Ledger
@@ -52,6 +55,7 @@ class Turn:
         self._started = time.monotonic()
         self._length = self._store.settings.turn_seconds
         self._resuming = attempt.job.evaluated > 0
+        self._interrupt: Callable[[Interruption], None]
 
     def take(self) -> None:
         attempt = self._attempt
@@ -74,6 +78,7 @@ class Turn:
         try:
             self._check_deadline()
             plan = patiently(stored_plan, self._store, self._attempt.job)
+            self._interrupt = partial(interrupt, plan.declaration)
             result = run(plan, ledger)
             ledger.flush()
             return Outcome("succeeded", result.model_dump_json().encode())
@@ -96,9 +101,9 @@ class Turn:
         self._check_deadline()
         # Only just after a commit, so that no turn is wasted and no call in hand is paid for twice.
         if progressed and self._stop.is_set():
-            raise Stopping
-        if progressed and evaluated < self._attempt.job.planned and self._should_make_way():
-            raise MakingWay
+            self._interrupt(Stopping())
+        elif progressed and evaluated < self._attempt.job.planned and self._should_make_way():
+            self._interrupt(MakingWay())
 
     def _check_deadline(self) -> None:
         if (deadline := self._attempt.job.deadline_at) and time.time() > deadline:

@@ -30,7 +30,8 @@ def explain_example(url: str, data_dir: Path) -> None:
     print(f"\nFetch this result:\n  {curl} {url}/v1/jobs/{job['id']}/result")
     body = f"-H 'Content-Type: application/json' --data-binary @{shlex.quote(str(EXAMPLE))}"
     print(f"\nSubmit a job, and wait for it:\n  {curl} -H 'Prefer: wait=120' {body} {url}/v1/jobs")
-    print(f"\nThe service is at {url}, and its reference at {url}/docs. Ctrl-C stops it.", flush=True)
+    print(f"\nThe dashboard is at {url} (sign in with the key in {key_file}).")
+    print(f"The API's reference is at {url}/docs. Ctrl-C stops the service.", flush=True)
 
 
 def _follow(client: httpx.Client, job: dict[str, Any]) -> dict[str, Any]:

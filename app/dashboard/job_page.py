@@ -18,7 +18,7 @@ from apportion.schema.parsing import parse
 from apportion.schema.result import Result
 from store.archive.access import disclose
 from store.archive.manifests import read_manifests
-from store.archive.verification import Verification, verify_job
+from store.archive.verification import Verification
 from store.errors import Damaged
 from store.jobs import Job
 
@@ -36,13 +36,13 @@ def show_job(job_id: str, call: Annotated[Call, signed_in("status")]) -> Respons
 @router.get("/jobs/{job_id}/report")
 async def show_report(job_id: str, call: Annotated[Call, signed_in("manifests")]) -> Response:
     job = await call.job(job_id)
-    verification = await call.service.compute(verify_job, call.store, job)
+    verification = await call.service.verify(job)
     return await call.service.compute(_page, call, job, verification)
 
 
 @router.get("/jobs/{job_id}/verification")
 async def show_verification(job_id: str, call: Annotated[Call, signed_in("manifests")]) -> Response:
-    verification = await call.service.compute(verify_job, call.store, await call.job(job_id))
+    verification = await call.service.verify(await call.job(job_id))
     return render(call.request, "job/verification.html", verification=verification)
 
 

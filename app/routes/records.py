@@ -17,7 +17,7 @@ from store.archive.access import disclose
 from store.archive.bundles import write_bundle
 from store.archive.chain import read_chain, signed_head
 from store.archive.manifests import Manifest, read_envelope, read_manifests
-from store.archive.verification import Verification, verify_job
+from store.archive.verification import Verification
 
 router = APIRouter(tags=["archive"], responses=problems(401, 403, 503))
 _OF_A_JOB = problems(404, 409, 422)
@@ -68,7 +68,7 @@ def get_envelope(job_id: str, call: Annotated[Call, needs("manifests")]) -> Resp
 @router.get("/v1/jobs/{job_id}/verification", responses=_OF_A_JOB)
 async def get_verification(job_id: str, call: Annotated[Call, needs("manifests")]) -> Verification:
     """The service's own check of the signature, the chain, the stored files and the values."""
-    return await call.service.compute(verify_job, call.store, await call.job(job_id))
+    return await call.service.verify(await call.job(job_id))
 
 
 @router.get(

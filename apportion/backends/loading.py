@@ -26,6 +26,6 @@ def exclusive(declaration: Declaration) -> Lock:
 
 def interrupt(declaration: Declaration, reason: BaseException) -> None:
     """From a ledger's sink: end the run with `reason`, after a server's calls in flight have been saved."""
-    wind_down = getattr(load(declaration), "wind_down", None)
+    wind_down = getattr(_loaded.get(declaration.model_dump_json()), "wind_down", None)
     if not (wind_down and wind_down(reason)):
         raise reason

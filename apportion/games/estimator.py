@@ -153,6 +153,8 @@ class Estimator:
     estimands: tuple[str, ...] = tuple(ESTIMANDS)
     shares_draws: bool = False
     """Whether a sample drawn for one of its estimands supports the others."""
+    continues: bool = False
+    """Whether its first round may be any coalitions, so that a larger budget builds on an old sample."""
     options: Mapping[str, Option] = field(default_factory=dict)
     maximum_players: int | None = None
     caveat: str | None = None

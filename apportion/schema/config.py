@@ -123,7 +123,7 @@ class Explanation(Section):
     estimand_options: dict[str, StrictFloat] = Field({}, fail_fast=True)
     estimator: Name = Field("auto", description="`GET /v1/estimators` lists them.")
     estimator_options: dict[str, Scalar | None] = Field({}, fail_fast=True)
-    budget: Budget = Budget()
+    budget: Budget = Field(default_factory=Budget)
     stop: EarlyStop | None = None
     seed: Index = 0
 
@@ -134,7 +134,7 @@ class Explanation(Section):
     absence_policy: AbsencePolicy = "delete"
 
     value_fn: Name | None = Field(None, examples=["tf_logprob", "entailment", "weighted_sum"])
-    value_options: ValueOptions = ValueOptions()
+    value_options: ValueOptions = Field(default_factory=ValueOptions)
     terms: Annotated[list[Term], Field(min_length=1, max_length=8, fail_fast=True)] | None = Field(
         None, description="For `weighted_sum`."
     )
@@ -158,10 +158,10 @@ class Explanation(Section):
     )
     citations: bool = Field(False, description="An attribution for each sentence of the answer.")
     curves: bool = Field(False, description="Deletion and insertion curves, at extra evaluations.")
-    archive: Archive = Archive()
+    archive: Archive = Field(default_factory=Archive)
 
 
 class Config(Section):
-    backend: Backend = Backend()
-    generation: Generation = Generation()
-    explanation: Explanation = Explanation()
+    backend: Backend = Field(default_factory=Backend)
+    generation: Generation = Field(default_factory=Generation)
+    explanation: Explanation = Field(default_factory=Explanation)

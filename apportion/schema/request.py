@@ -15,7 +15,7 @@ class Request(Section):
     model_config = ConfigDict(json_schema_extra={"examples": [EXAMPLE]})
 
     snapshot: Snapshot
-    config: Config = Config()
+    config: Config = Field(default_factory=Config)
     metadata: dict[str, Scalar] = Field(
         {}, max_length=32, fail_fast=True, description="Your own keys, to search by."
     )

@@ -11,8 +11,7 @@ import pytest
 from apportion.games.aggregators import make_aggregator
 from apportion.games.driver import Chunk, collect, recorded_evidence
 from apportion.games.estimator import Task
-from apportion.games.estimators.catalogue import CATALOGUE
-from apportion.games.estimators.exact import EXACT, all_coalitions
+from apportion.games.estimators.exact import all_coalitions
 from apportion.games.ledger import Ledger, pack
 from apportion.games.registry import estimators, resolve
 from tests.games.known_games import minimum_budget, spiky_game
@@ -24,7 +23,7 @@ PAYOFFS = dict(zip(pack(all_coalitions(8)), spiky_game(all_coalitions(8)), stric
 
 def unrecorded():
     recorded = {(run["estimator"], run["version"]) for run in RUNS}
-    return [one for one in (EXACT, *CATALOGUE) if (one.name, one.version) not in recorded]
+    return [one for one in estimators().values() if (one.name, one.version) not in recorded]
 
 
 def conclusion(run):

@@ -55,7 +55,7 @@ def _is_dummy(payoffs: Floats, player: int) -> bool:
     return np.array_equal(halves[:, 0], halves[:, 1])
 
 
-def _top_k_shares(values: Floats, k: int, tolerance: float) -> Floats:
+def top_k_shares(values: Floats, k: int, tolerance: float) -> Floats:
     """Players tied at the k-th value share the places that are left."""
     k = min(k, len(values))
     gaps = values - np.sort(values)[-k]
@@ -80,7 +80,7 @@ def _conclude(task: Task, evidence: Evidence) -> Estimate:
         values,
         standard_errors=np.zeros(task.n),
         intervals=np.column_stack([values, values]),
-        top_k_probability=_top_k_shares(values, task.top_k, _TIE * np.abs(evidence.payoffs).max()),
+        top_k_probability=top_k_shares(values, task.top_k, _TIE * np.abs(evidence.payoffs).max()),
         interactions=_interactions(task, evidence) if task.interactions else None,
         stopped_by="exhausted",
     )

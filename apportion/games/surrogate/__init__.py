@@ -19,6 +19,8 @@ SURROGATE = Estimator(
     intervals=True,
     interactions=True,
     stops_early=True,
+    continues=True,
+    shares_draws=True,
 )
 SURROGATE_REGRESSION = replace(
     SURROGATE,
@@ -26,6 +28,7 @@ SURROGATE_REGRESSION = replace(
     summary="`surrogate` on the first 1,024 to 2,048 coalitions, and a regression of its errors on the rest.",
     sample=sample_designed_then_random,
     space="Tn + n^2",
+    shares_draws=False,
 )
 
 

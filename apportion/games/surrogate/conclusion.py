@@ -7,11 +7,11 @@ import numpy as np
 
 from apportion.games.aggregators import Floats, ShapleyAggregator
 from apportion.games.estimator import CONFIDENCE, Coalitions, Estimate, Evidence, Round, Task
-from apportion.games.estimators.exact import _top_k_shares
+from apportion.games.estimators.exact import top_k_shares
 from apportion.games.ledger import pack
 from apportion.games.surrogate.correction import corrected
 from apportion.games.surrogate.frame import frame_of
-from apportion.games.surrogate.guards import caution, noise_floor
+from apportion.games.surrogate.guards import caution, crowding, noise_floor
 from apportion.games.surrogate.pairs import crowd_index, strongest_pairs
 from apportion.games.surrogate.posterior import Posterior
 from apportion.games.surrogate.ranking import REACH, top_k_confidence, top_k_probability
@@ -51,7 +51,8 @@ class Surrogate:
         standardized = (payoffs - centre) / (scale or 1.0)
         frame = frame_of(task.n, task.aggregator)
         fit, errors = tune(frame, coalitions.astype(float), standardized)
-        return cls(fit, np.maximum(errors * caution(coalitions, payoffs), noise_floor(fit)), centre, scale)
+        errors = errors * caution(coalitions, payoffs) * crowding(task.n)
+        return cls(fit, np.maximum(errors, noise_floor(fit)), centre, scale)
 
     def mean(self, coalitions: Coalitions) -> Floats:
         fit = self.fit
@@ -76,7 +77,7 @@ def from_separable(task: Task, game: Separable) -> Estimate:
     pairs = np.full((task.n, task.n), crowd_index(task.aggregator, game.by_size))
     return replace(
         _estimate(task, values, np.full(task.n, game.error)),
-        top_k_probability=_top_k_shares(values, task.top_k, game.error),
+        top_k_probability=top_k_shares(values, task.top_k, game.error),
         interactions=strongest(pairs * (np.abs(pairs) > game.error), task.interactions)
         if task.interactions
         else None,
@@ -98,7 +99,7 @@ def from_surrogate(task: Task, evidence: Evidence, surrogate: Surrogate) -> Esti
         _estimate(task, values, errors),
         top_k_probability=top_k_probability(values, errors, task.top_k)
         if scale
-        else _top_k_shares(values, task.top_k, 0),
+        else top_k_shares(values, task.top_k, 0),
         interactions=strongest_pairs(surrogate.fit, task.aggregator, count, scale) if count else None,
     )
 

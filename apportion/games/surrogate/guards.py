@@ -1,4 +1,4 @@
-"""Two cases in which the tuned error bars are too narrow."""
+"""Three cases in which the tuned error bars are too narrow."""
 
 import numpy as np
 
@@ -15,6 +15,11 @@ def caution(coalitions: Coalitions, payoffs: Floats) -> float:
     (m, n), sizes = coalitions.shape, sizes_of(coalitions)
     sides = (payoffs[sizes == 1] - payoffs[0], payoffs[sizes == n - 1] - payoffs[1])
     return float(m / max(m - sum(len(side) for side in sides if not side.any()), m / 2))
+
+
+def crowding(n: int) -> float:
+    """Long prompts have more small interactions than a sample can reveal, and the training games had few."""
+    return float(np.clip((n / 40) ** 0.5, 1.0, 1.5))
 
 
 def noise_floor(fit: Posterior) -> Floats:

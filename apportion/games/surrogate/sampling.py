@@ -61,9 +61,12 @@ def _first_round(task: Task, designed: int, rng: np.random.Generator) -> Draws:
 def _sample(task: Task, designed: int, rng: np.random.Generator) -> Sampler:
     evidence = yield _first_round(task, designed, rng)
     surrogate: Surrogate | None = None
-    for total in _totals(task, designed)[1:]:
+    for total in _totals(task, designed):
         with single_threaded():
             known, payoffs = observations(task.n, evidence.total, evidence.rounds)
+            # The first round may be a parent job's whole sample, of any size.
+            if total - len(known) < 2:
+                continue
             exact = separate(known, payoffs)
             if task.stop and exact and exact.certain:
                 if from_separable(task, exact).stopped_by != "budget":
@@ -74,7 +77,7 @@ def _sample(task: Task, designed: int, rng: np.random.Generator) -> Sampler:
                     return
             if total > designed:
                 draws = random_round(task, known, total, rng)
-            elif exact:
+            elif exact or np.ptp(payoffs[2:]) == 0:
                 draws, surrogate = Draws(probes(known, total - len(known), rng)), None
             else:
                 surrogate = surrogate or Surrogate.of(task, evidence)
