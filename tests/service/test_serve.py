@@ -21,7 +21,7 @@ def test_the_example_runs_on_the_real_model_and_its_record_outlives_a_restart(tm
     folder = tmp_path / ("a folder with spaces, 100% 'long' " + "x" * 120)
     with Deployment(folder, f'[[models]]\nkind = "transformers"\nmodel_id = "{DEFAULT_MODEL_ID}"') as service:
         process = service.serve("--example")
-        wait_until(lambda: "Ctrl-C stops it" in service.log, 220)
+        wait_until(lambda: "Ctrl-C stops" in service.log, 220)
         assert "shapley values" in service.log
         assert "lost its job" not in service.log, "the lease lapsed under PyTorch"
         fetch = re.search(r"curl .*/result", service.log)[0]
