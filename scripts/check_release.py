@@ -105,7 +105,7 @@ def wheel(folder):
 
 
 def git(folder):
-    programs = environment(folder / "full", PINNED, f"apportion[model] @ git+{ROOT.as_uri()}")
+    programs = environment(folder / "full", PINNED, f"apportion[model] @ git+file://localhost{ROOT}")
     with service(programs, folder, "--example") as (_, log):
         wait_until(lambda: "Ctrl-C" in log.read_text(), 600)
         print(log.read_text())
