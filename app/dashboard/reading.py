@@ -61,13 +61,15 @@ class Reading:
     def __init__(self, result: Result) -> None:
         self.result = result
         audit = result.audit
+        # A full table of a noisy server's payoffs still has errors.
+        self.certain = audit.exact and not any(result.standard_errors or ())
         near_zero = set(audit.indistinguishable_from_zero or ())
         # An exact value that the audit cannot tell from zero is zero, whatever rounding left of it.
-        values = [0.0 if audit.exact and i in near_zero else value for i, value in enumerate(result.values)]
+        values = [0.0 if self.certain and i in near_zero else value for i, value in enumerate(result.values)]
         intervals = self._intervals(result.intervals)
         largest = max(map(abs, values))
         self.digits = Digits(largest)
-        unclear = set() if audit.exact else near_zero
+        unclear = set() if self.certain else near_zero
         self.parts = [
             Part(i + 1, label, value, interval, i in unclear, _shade(value, largest), self.digits)
             for i, (label, value, interval) in enumerate(zip(result.labels, values, intervals, strict=True))
@@ -77,7 +79,9 @@ class Reading:
         self.raisers = [part for part in clear if part.shade > 0]
         self.lowerers = [part for part in clear if part.shade < 0]
         # Among many parts, some intervals miss zero by chance alone.
-        self.mostly_noise = not audit.exact and 0 < len(clear) <= len(values) * (1 - (result.confidence or 1))
+        self.mostly_noise = not self.certain and 0 < len(clear) <= len(values) * (
+            1 - (result.confidence or 1)
+        )
         self.gain = result.grand_value - result.base_value
         unexplained = -(audit.efficiency_residual or 0.0)
         self.residual = unexplained if abs(unexplained) > _ROUNDING * max(largest, abs(self.gain)) else 0.0
@@ -134,7 +138,7 @@ class Reading:
         return {name: curve_plot(curves.counts, getattr(curves, name)) for name in ("deletion", "insertion")}
 
     def _intervals(self, intervals: list[Interval] | None) -> Sequence[Interval | None]:
-        return [None] * len(self.result.values) if self.result.audit.exact or not intervals else intervals
+        return [None] * len(self.result.values) if self.certain or not intervals else intervals
 
 
 def _shade(value: float, largest: float) -> int:

@@ -209,3 +209,11 @@ def test_the_form_submits_once_and_explains_refusals(api, visit):
         assert (response.status_code, said in text_of(response.text)) == (status, True), said
         assert status == 413 or sent.get("request", sent.get("user")) in html.unescape(response.text)
     assert len(api.get("/v1/jobs").json()["items"]) == 2
+
+
+def test_a_full_table_of_noisy_payoffs_keeps_its_values_and_intervals():
+    result = explain(table_job([0, 1, 2, 3]))
+    noisy = {"standard_errors": [0.6, 0.6], "intervals": [(-0.5, 2.5), (0.5, 3.5)]}
+    noisy["audit"] = result.audit.model_copy(update={"indistinguishable_from_zero": [0]})
+    first, second = Reading(result.model_copy(update=noisy)).parts
+    assert (first.value, first.interval, first.unclear, second.unclear) == (1, (-0.5, 2.5), True, False)

@@ -15,11 +15,10 @@ from apportion.games.estimator import (
     Estimate,
     Estimator,
     Evidence,
-    Option,
     Sampler,
     Task,
 )
-from apportion.games.toolbox.allocation import round_randomly, top_up
+from apportion.games.toolbox.allocation import PILOT, round_randomly, top_up
 from apportion.games.toolbox.covering import cover, covering_counts, extend
 from apportion.games.toolbox.sizes import log_importance, size_plan, with_complements
 from apportion.games.toolbox.strata import Strata, summed
@@ -116,8 +115,6 @@ def _minimum(task: Task, paired: bool) -> int:
     return 2 + (1 + paired) * int(covering_counts(task.n, paired).sum()) + extra
 
 
-_PILOT = {"pilot": Option(float, 0.4, "The pilot's share of the budget.", (0.05, 0.95))}
-
 STRATIFIED_SVARM = Estimator(
     name="stratified_svarm",
     family="coalition",
@@ -139,7 +136,7 @@ ADAPTIVE_SVARM = replace(
     summary="Stratified SVARM with a pilot, then the Neyman allocation over sizes.",
     adaptive=True,
     error_bound=False,
-    options=_PILOT,
+    options=PILOT,
 )
 COMPLEMENTARY = replace(
     STRATIFIED_SVARM,
@@ -157,5 +154,5 @@ NEYMAN_CC = replace(
     summary="Complementary contributions with a pilot, then the Neyman allocation over sizes.",
     adaptive=True,
     error_bound=False,
-    options=_PILOT,
+    options=PILOT,
 )

@@ -5,16 +5,13 @@ from dataclasses import replace
 import numpy as np
 
 from apportion.games.estimator import Coalitions, Draws, Estimate, Estimator, Evidence, Sampler, Task
+from apportion.games.estimators.regression import sample_sizes
 from apportion.games.toolbox.bands import Bands
 from apportion.games.toolbox.budget import Purse, unit_limit
-from apportion.games.toolbox.sizes import PAIRED, SizeSample, draw_by_size, log_importance, log_size_mass
+from apportion.games.toolbox.sizes import PAIRED, SizeSample, draw_by_size, log_importance
 from apportion.games.toolbox.strata import Strata
 from apportion.games.toolbox.subsets import random_subsets, subsets_without
 from apportion.games.toolbox.totals import total_estimate, value_terms
-
-
-def _sample_by_kernel(task: Task, rng: np.random.Generator) -> Sampler:
-    yield draw_by_size(task, log_size_mass(task.aggregator, task.n), rng)
 
 
 def _sample_by_importance(task: Task, rng: np.random.Generator) -> Sampler:
@@ -72,7 +69,7 @@ SHAPIQ = Estimator(
     name="shapiq",
     family="coalition",
     summary="SHAP-IQ: coalitions drawn by kernel weight, each updating every player.",
-    sample=_sample_by_kernel,
+    sample=sample_sizes,
     conclude=_conclude,
     minimum_budget=lambda task: 6 * task.n,
     minimum_budget_formula="6n",

@@ -25,7 +25,7 @@ from apportion.games.estimator import (
     Sampler,
     Task,
 )
-from apportion.games.toolbox.allocation import queue
+from apportion.games.toolbox.allocation import PILOT, queue
 from apportion.games.toolbox.bands import Bands
 from apportion.games.toolbox.budget import Purse, unit_limit
 from apportion.games.toolbox.strata import Strata, summed
@@ -167,7 +167,7 @@ NEYMAN = replace(
     summary="An even pilot, then the Neyman allocation over players and sizes.",
     sample=partial(_sample, spread=_deviations),
     minimum_budget_formula="4n / min(pilot, 1 - pilot) + 2",
-    options={"pilot": Option(float, 0.4, "The pilot's share of the budget.", (0.05, 0.95))},
+    options=PILOT,
 )
 SIGMOID = replace(
     _ADAPTIVE,

@@ -3,6 +3,9 @@
 import numpy as np
 
 from apportion.games.aggregators import Floats, Integers
+from apportion.games.estimator import Option
+
+PILOT = {"pilot": Option(float, 0.4, "The pilot's share of the budget.", (0.05, 0.95))}
 
 
 def fill(total: float, log_weights: Floats, capacities: Floats) -> Floats:
