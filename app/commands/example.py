@@ -2,7 +2,6 @@
 
 import shlex
 import time
-from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +9,7 @@ import httpx
 from rich.progress import Progress
 
 from app.commands.explain import print_result
-
-EXAMPLE = files("apportion") / "examples" / "refund.json"
+from apportion.schema.request import EXAMPLE_FILE
 
 
 def explain_example(url: str, data_dir: Path) -> None:
@@ -19,7 +17,7 @@ def explain_example(url: str, data_dir: Path) -> None:
     try:
         headers = {"Authorization": f"Bearer {key_file.read_text().strip()}"}
         with httpx.Client(base_url=url, headers=headers, trust_env=False, timeout=60) as client:
-            job = _follow(client, _json(client.post("/v1/jobs", content=EXAMPLE.read_bytes())))
+            job = _follow(client, _json(client.post("/v1/jobs", content=EXAMPLE_FILE.read_bytes())))
             if job["error"]:
                 raise RuntimeError(job["error"]["message"])
             print_result(_json(client.get(f"/v1/jobs/{job['id']}/result")))
@@ -28,7 +26,7 @@ def explain_example(url: str, data_dir: Path) -> None:
         return
     curl = f'curl -H "Authorization: Bearer $(cat {shlex.quote(str(key_file))})"'
     print(f"\nFetch this result:\n  {curl} {url}/v1/jobs/{job['id']}/result")
-    body = f"-H 'Content-Type: application/json' --data-binary @{shlex.quote(str(EXAMPLE))}"
+    body = f"-H 'Content-Type: application/json' --data-binary @{shlex.quote(str(EXAMPLE_FILE))}"
     print(f"\nSubmit a job, and wait for it:\n  {curl} -H 'Prefer: wait=120' {body} {url}/v1/jobs")
     print(f"\nThe dashboard is at {url} (sign in with the key in {key_file}).")
     print(f"The API's reference is at {url}/docs. Ctrl-C stops the service.", flush=True)

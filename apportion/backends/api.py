@@ -112,24 +112,8 @@ class ApiBackend(GeneratingModel):
         return reply
 
     def _message(self, message: Message) -> dict[str, Any]:
-        content: str | None = message.content or self._declaration.empty_placeholder or ""
-        wire: dict[str, Any] = {
-            "role": message.role,
-            "name": message.name,
-            "tool_call_id": message.tool_call_id,
-        }
-        wire = {key: value for key, value in wire.items() if value is not None}
-        if message.tool_calls:
-            content = message.content or None
-            wire["tool_calls"] = [
-                {
-                    "id": call.id,
-                    "type": "function",
-                    "function": {"name": call.name, "arguments": call.arguments},
-                }
-                for call in message.tool_calls
-            ]
-        return wire | {"content": content}
+        if_empty = None if message.tool_calls else self._declaration.empty_placeholder or ""
+        return message.as_openai() | {"content": message.content or if_empty}
 
     def _scoring_tokenizer(self) -> ChatTokenizer:
         if self._tokenizer is None:

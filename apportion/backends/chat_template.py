@@ -108,7 +108,7 @@ class ChatTemplate:
         self, conversation: Conversation, escape: Callable[[str], str] = str, open_turn: bool = True
     ) -> str:
         return self._template.render(
-            messages=_map_strings([_as_dict(message) for message in conversation.messages], escape),
+            messages=_map_strings([message.as_openai(_parse) for message in conversation.messages], escape),
             tools=conversation.tools and _map_strings(json.loads(conversation.tools), escape),
             add_generation_prompt=open_turn,
         )
@@ -141,19 +141,6 @@ def _recast(conversation: Conversation, old: str, new: str) -> Conversation:
 
 def _apply(rewrites: tuple[Rewrite, ...], conversation: Conversation) -> Conversation:
     return reduce(lambda result, rewrite: rewrite(result), rewrites, conversation)
-
-
-def _as_dict(message: Message) -> dict[str, Any]:
-    calls = [
-        {
-            "id": call.id,
-            "type": "function",
-            "function": {"name": call.name, "arguments": _parse(call.arguments)},
-        }
-        for call in message.tool_calls
-    ]
-    fields = message._asdict() | {"tool_calls": calls or None}
-    return {key: value for key, value in fields.items() if value is not None}
 
 
 def _parse(arguments: str) -> dict[str, Any] | str:

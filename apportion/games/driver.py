@@ -34,6 +34,11 @@ def anchor_keys(n: int) -> list[bytes]:
     return pack(np.array([[False] * n, [True] * n]))
 
 
+def drawn_keys(n: int, ledger: Ledger) -> list[bytes]:
+    """The empty and the full coalition, then every recorded draw, repeats included."""
+    return anchor_keys(n) + [key for draws in ledger.rounds for key in pack(draws.coalitions)]
+
+
 def collect(estimator: Estimator, task: Task, seed: int, game: Game, ledger: Ledger) -> Evidence:
     """Run the estimator's rounds, replaying those that the ledger already holds."""
     anchors = anchor_keys(task.n)
@@ -63,8 +68,7 @@ def collect(estimator: Estimator, task: Task, seed: int, game: Game, ledger: Led
 
 def revalue(n: int, game: Game, ledger: Ledger) -> Evidence:
     """The evidence of rounds that another run drew. Nothing more is drawn."""
-    drawn = [key for draws in ledger.rounds for key in pack(draws.coalitions)]
-    evaluate(game, anchor_keys(n) + drawn, n, ledger)
+    evaluate(game, drawn_keys(n, ledger), n, ledger)
     return recorded_evidence(n, ledger.rounds, ledger.payoffs)
 
 

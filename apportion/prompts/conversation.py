@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 
 class ToolCall(NamedTuple):
@@ -19,6 +20,19 @@ class Message(NamedTuple):
     name: str | None = None
     tool_calls: tuple[ToolCall, ...] = ()
     tool_call_id: str | None = None
+
+    def as_openai(self, read_arguments: Callable[[str], Any] = str) -> dict[str, Any]:
+        """The message in OpenAI's chat format, without the keys that it does not use."""
+        calls = [
+            {
+                "id": call.id,
+                "type": "function",
+                "function": {"name": call.name, "arguments": read_arguments(call.arguments)},
+            }
+            for call in self.tool_calls
+        ]
+        fields = self._asdict() | {"tool_calls": calls or None}
+        return {key: value for key, value in fields.items() if value is not None}
 
 
 class Conversation(NamedTuple):

@@ -3,9 +3,9 @@
 import numpy as np
 
 from apportion.games.aggregators import Floats
-from apportion.games.driver import anchor_keys
+from apportion.games.driver import drawn_keys
 from apportion.games.estimator import Estimate, Estimator, Evidence, Task
-from apportion.games.ledger import Ledger, pack
+from apportion.games.ledger import Ledger
 from apportion.schema.result import Audit
 
 _ROUNDING = 1e-10
@@ -38,7 +38,7 @@ def audit_notes(checks: Audit) -> list[str]:
 
 def distinct_evaluations(n: int, ledger: Ledger) -> int:
     """Those that the estimator drew. The ledger may hold more, for curves or from a parent job."""
-    return len({*anchor_keys(n), *(key for draws in ledger.rounds for key in pack(draws.coalitions))})
+    return len(set(drawn_keys(n, ledger)))
 
 
 def _dummies(table: Floats, n: int, tolerance: float) -> list[int]:

@@ -8,7 +8,8 @@ from pydantic import ConfigDict, Field, field_validator
 from apportion.schema.config import Config, Section
 from apportion.schema.snapshot import Scalar, Snapshot
 
-EXAMPLE = json.loads((files("apportion") / "examples" / "refund.json").read_bytes())
+EXAMPLE_FILE = files("apportion") / "examples" / "refund.json"
+EXAMPLE = json.loads(EXAMPLE_FILE.read_bytes())
 
 
 class Request(Section):

@@ -1,7 +1,6 @@
 """The `api` backend against servers that others wrote."""
 
 import os
-import socket
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -13,15 +12,14 @@ from tenacity import retry, retry_if_exception_type, stop_after_delay, wait_fixe
 
 from apportion import BackendError, Catalog, explain
 from tests.engine.builders import REAL, assistant, chat
+from tests.service.harness import free_port
 
 LLAMA_PYTHON, GGUF = os.environ.get("LLAMA_CPP_PYTHON"), os.environ.get("SMOLLM2_GGUF")
 
 
 @contextmanager
 def started(command, ready, log):
-    with socket.socket() as free:
-        free.bind(("127.0.0.1", 0))
-        port = free.getsockname()[1]
+    port = free_port()
     url = f"http://127.0.0.1:{port}"
 
     @retry(
