@@ -19,12 +19,12 @@ from statistics import median
 import psutil
 from sqlalchemy import func, select
 
-from store.archive.chain import record_at
-from store.jobs import id_prefix, job_by_number, tag
-from store.queue.ending import cancel
-from store.tables import job_secrets, jobs, records, tags
-from store.tenants import UPDATE_TENANT
-from store.times import timestamp
+from apportion_store.archive.chain import record_at
+from apportion_store.jobs import id_prefix, job_by_number, tag
+from apportion_store.queue.ending import cancel
+from apportion_store.tables import job_secrets, jobs, records, tags
+from apportion_store.tenants import UPDATE_TENANT
+from apportion_store.times import timestamp
 from tests.service.harness import Deployment, mock_job, table_job
 from tests.store.steps import accept, admin, work
 

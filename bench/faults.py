@@ -17,8 +17,8 @@ from contextlib import ExitStack, suppress
 import httpx
 from redis import Redis, RedisError
 
-from store.archive.envelopes import trusted_keys
-from store.archive.proof import prove_chain
+from apportion_store.archive.envelopes import trusted_keys
+from apportion_store.archive.proof import prove_chain
 from tests.service.harness import Deployment, PostgreSQL, scripted_job, statement_in, wait_until
 
 LEASE_SECONDS = 2

@@ -7,7 +7,7 @@ import pytest
 
 from apportion import Catalog, explain
 from apportion.schema.parsing import decode
-from store.settings import load_settings
+from apportion_store.settings import load_settings
 from tests.engine.builders import REAL, plan
 
 ROOT = Path(__file__).parents[1]

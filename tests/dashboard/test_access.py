@@ -6,12 +6,12 @@ import time
 import pytest
 from fastapi.testclient import TestClient
 
-from app.api import create_app
-from app.dashboard.sessions import COOKIE, LIFETIME_SECONDS
-from app.service import Service
-from store.core import open_store
-from store.keys import key_digest
-from store.settings import Settings
+from apportion_app.api import create_app
+from apportion_app.dashboard.sessions import COOKIE, LIFETIME_SECONDS
+from apportion_app.service import Service
+from apportion_store.core import open_store
+from apportion_store.keys import key_digest
+from apportion_store.settings import Settings
 from tests.dashboard.visitor import Visitor, text_of
 from tests.service.harness import mock_job, scripted_job, table_job
 

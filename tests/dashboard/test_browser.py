@@ -6,7 +6,7 @@ import zipfile
 import pytest
 from playwright.sync_api import expect
 
-from store.keys import list_keys, revoke_key
+from apportion_store.keys import list_keys, revoke_key
 from tests.service.harness import scripted_job, table_job
 
 expect.set_options(timeout=60_000)

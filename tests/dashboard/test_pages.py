@@ -7,13 +7,13 @@ import re
 
 import pytest
 
-from app.dashboard.reading import Reading
-from app.dashboard.transcript import transcript
 from apportion import explain
 from apportion.schema.result import Label
 from apportion.schema.snapshot import Snapshot
-from store.jobs import get_job
-from store.tables import contents
+from apportion_app.dashboard.reading import Reading
+from apportion_app.dashboard.transcript import transcript
+from apportion_store.jobs import get_job
+from apportion_store.tables import contents
 from tests.dashboard.visitor import chart, marks, section, text_of
 from tests.service.harness import mock_job, scripted_job, table_job
 

@@ -3,7 +3,7 @@
 import html
 import re
 
-from store.keys import revoke_key
+from apportion_store.keys import revoke_key
 
 
 def text_of(markup):

@@ -4,8 +4,8 @@ import json
 
 from typer.testing import CliRunner
 
-from app.cli import cli
 from apportion import explain
+from apportion_app.cli import cli
 from tests.engine.builders import chat
 
 

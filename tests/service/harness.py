@@ -26,12 +26,12 @@ from unittest.mock import patch
 import httpx
 import psutil
 
-from app.cli import main
-from store.core import open_store
-from store.keys import create_key
-from store.settings import Settings
+from apportion_app.cli import main
+from apportion_store.core import open_store
+from apportion_store.keys import create_key
+from apportion_store.settings import Settings
 
-APPORTION = [sys.executable, "-P", "-m", "app"]
+APPORTION = [sys.executable, "-P", "-m", "apportion_app"]
 PATIENCE = 120
 
 

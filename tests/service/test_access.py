@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 from redis import Redis
 
-from app.api import create_app
-from store.keys import SCOPES
-from store.tables import jobs
+from apportion_app.api import create_app
+from apportion_store.keys import SCOPES
+from apportion_store.tables import jobs
 from tests.service.harness import children, mock_job, run_command, scripted_job, table_job, wait_until
 
 OPERATIONS = [

@@ -3,7 +3,7 @@
 import json
 import uuid
 
-from store.jobs import get_job
+from apportion_store.jobs import get_job
 from tests.service.harness import Deployment, mock_job, scripted_job, statement_in, table_job, wait_until
 
 

@@ -97,5 +97,5 @@ def test_a_bad_config_file_is_a_plain_error(tmp_path, config, cause):
 
 def test_help_imports_nothing_heavy():
     heavy = "{'torch', 'numpy', 'fastapi', 'sqlalchemy', 'pydantic'}"
-    script = f"import sys, app.cli; assert not {heavy} & set(sys.modules)"
+    script = f"import sys, apportion_app.cli; assert not {heavy} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -1,7 +1,7 @@
 import pytest
 
-from store.core import open_store
-from store.settings import Settings
+from apportion_store.core import open_store
+from apportion_store.settings import Settings
 from tests.service.harness import PostgreSQL
 
 

@@ -4,13 +4,13 @@ import json
 import threading
 from dataclasses import replace
 
-from app.submitting import plan_job
-from store.jobs import get_job
-from store.keys import authenticate, create_key, key_digest
-from store.queue.attempts import claim
-from store.queue.submission import submit
+from apportion_app.submitting import plan_job
+from apportion_store.jobs import get_job
+from apportion_store.keys import authenticate, create_key, key_digest
+from apportion_store.queue.attempts import claim
+from apportion_store.queue.submission import submit
+from apportion_worker.turn import Turn
 from tests.service.harness import table_job
-from worker.turn import Turn
 
 
 def admin(store, tenant="default"):

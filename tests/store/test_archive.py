@@ -6,14 +6,14 @@ import zlib
 import pytest
 from sqlalchemy import func, select
 
-from store.archive.access import disclose, read_access_log
-from store.archive.erasure import erase_expired, erase_job, erase_matching, set_hold
-from store.archive.search import Filter, pages
-from store.archive.verification import verify_job
-from store.errors import Erased
-from store.queue.ending import cancel
-from store.secret import ERASED_SECRET
-from store.tables import contents, job_secrets, ledger_chunks, records, tags
+from apportion_store.archive.access import disclose, read_access_log
+from apportion_store.archive.erasure import erase_expired, erase_job, erase_matching, set_hold
+from apportion_store.archive.search import Filter, pages
+from apportion_store.archive.verification import verify_job
+from apportion_store.errors import Erased
+from apportion_store.queue.ending import cancel
+from apportion_store.secret import ERASED_SECRET
+from apportion_store.tables import contents, job_secrets, ledger_chunks, records, tags
 from tests.service.harness import mock_job, table_job
 from tests.store.steps import accept, admin, reread, work
 

@@ -10,17 +10,17 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import func, select
 
-from store import metrics
-from store.archive.chain import read_chain
-from store.core import open_store
-from store.errors import Backlog, Fenced, SetupError
-from store.jobs import Job, read_ledger
-from store.queue.attempts import claim
-from store.queue.ending import Outcome, cancel, finish_seized
-from store.queue.line import front
-from store.queue.recovery import recover
-from store.queue.submission import submit
-from store.tables import ledger_chunks, line, schema
+from apportion_store import metrics
+from apportion_store.archive.chain import read_chain
+from apportion_store.core import open_store
+from apportion_store.errors import Backlog, Fenced, SetupError
+from apportion_store.jobs import Job, read_ledger
+from apportion_store.queue.attempts import claim
+from apportion_store.queue.ending import Outcome, cancel, finish_seized
+from apportion_store.queue.line import front
+from apportion_store.queue.recovery import recover
+from apportion_store.queue.submission import submit
+from apportion_store.tables import ledger_chunks, line, schema
 from tests.service.harness import mock_job, table_job
 from tests.store.steps import accept, admin, reread, submission, work
 

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import yaml
 
-from store.archive.verification import verify_job
-from store.core import open_store
-from store.jobs import get_job
-from store.settings import Settings
+from apportion_store.archive.verification import verify_job
+from apportion_store.core import open_store
+from apportion_store.jobs import get_job
+from apportion_store.settings import Settings
 from tests.service.harness import (
     APPORTION,
     Deployment,

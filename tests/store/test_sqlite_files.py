@@ -1,10 +1,10 @@
 import random
 
-from store.archive.erasure import erase_job
-from store.core import open_store
-from store.queue.ending import cancel
-from store.queue.submission import submit
-from store.settings import Settings
+from apportion_store.archive.erasure import erase_job
+from apportion_store.core import open_store
+from apportion_store.queue.ending import cancel
+from apportion_store.queue.submission import submit
+from apportion_store.settings import Settings
 from tests.store.steps import admin, submission
 
 

@@ -1,0 +1,5 @@
+"""`python -m apportion_app`, with which `apportion serve` starts the API."""
+
+from apportion_app.cli import main
+
+main()

@@ -1,0 +1,47 @@
+"""The FastAPI application and its OpenAPI spec."""
+
+from importlib.metadata import version
+from typing import Any
+
+from fastapi import FastAPI
+from pydantic import BaseModel
+from pydantic.json_schema import models_json_schema
+
+from apportion_app.bodies import BODIES
+from apportion_app.dashboard import routes as dashboard
+from apportion_app.middleware import RequestLog
+from apportion_app.problems import Problem, answer_with_problems
+from apportion_app.routes import deployment, erasure, exports, jobs, lists, reanalyses, records
+
+
+class Api(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        """With the schemas that FastAPI does not see: problems, and bodies that routes parse."""
+        spec = super().openapi()
+        models: list[type[BaseModel]] = [*BODIES, Problem]
+        _, found = models_json_schema(
+            [(model, "validation") for model in models],
+            ref_template="#/components/schemas/{model}",
+        )
+        spec["components"]["schemas"] = dict(sorted((found["$defs"] | spec["components"]["schemas"]).items()))
+        return spec
+
+
+def create_app() -> FastAPI:
+    """Set `state.service` before serving it."""
+    app = Api(
+        title="Apportion",
+        summary="Which parts of a conversation made a language model give its answer?",
+        version=version("apportion"),
+        lifespan=lambda app: app.state.service.running(),
+        generate_unique_id_function=lambda route: route.name,
+        separate_input_output_schemas=False,
+        redoc_url=None,
+        # It would export queries and exception messages, which can hold callers' text.
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
+    )
+    app.add_middleware(RequestLog)
+    answer_with_problems(app)
+    for routes in (jobs, records, reanalyses, lists, exports, erasure, deployment, dashboard):
+        app.include_router(routes.router)
+    return app

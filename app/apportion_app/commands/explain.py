@@ -1,0 +1,104 @@
+"""`apportion explain`: one job in this process, shown in the terminal."""
+
+import json
+import re
+import sys
+from itertools import groupby
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+from rich.table import Table
+from rich.text import Text
+
+_MOST_ROWS = 12
+_RAISES, _LOWERS = (230, 140, 20), (60, 140, 220)
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def explain(
+    request: Annotated[typer.FileBinaryRead, typer.Argument(help="A job's body as JSON, or - for stdin.")],
+    as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
+    config: Annotated[Path | None, typer.Option(help="The TOML file that declares models.")] = None,
+) -> None:
+    """Explain one request here, with no server or Redis."""
+    # Imported late, so that `--help` is quick.
+    from apportion.errors import BackendError, RequestError
+    from apportion.explain import run
+    from apportion.games.ledger import Ledger
+    from apportion.plan import make_plan
+    from apportion.schema.parsing import parse
+    from apportion_app.bodies import JobRequest
+    from apportion_store.settings import load_settings
+
+    errors = Console(stderr=True)
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    try:
+        plan = make_plan(parse(JobRequest, request.read()), load_settings(config))
+        with Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal) as progress:
+            bar = progress.add_task("Evaluating coalitions", total=plan.evaluations)
+            result = run(plan, Ledger(sink=lambda _, evaluated: progress.update(bar, completed=evaluated)))
+    except (RequestError, BackendError) as error:
+        errors.print(_text(f"error: {error}"), soft_wrap=True)
+        raise typer.Exit(2 if isinstance(error, RequestError) else 1) from None
+    if as_json:
+        sys.stdout.write(json.dumps(result.model_dump(mode="json"), indent=2) + "\n")
+    else:
+        print_result(result.model_dump(mode="json"))
+
+
+def print_result(result: dict[str, Any]) -> None:
+    """The players coloured by value, then the strongest of them in a table."""
+    console = Console(highlight=False)
+    largest = max(map(abs, result["values"])) or 1.0
+    players = list(zip(result["labels"], result["values"], strict=True))
+    for (_, role), members in groupby(players, lambda one: (one[0]["message_index"], one[0]["role"])):
+        line, end = Text(), None
+        line.append(f"{role or 'players'}:", "bold")
+        for label, value in members:
+            line.append("" if end is not None and label["start"] == end else " ")
+            line.append(_text(label["text"], _shade(value / largest)))
+            end = label["end"]
+        console.print(line)
+    if result["answer"] is not None:
+        console.print(
+            Text.assemble((f"answer ({result['answer_source']}): ", "bold"), _text(result["answer"]))
+        )
+    console.print(_strongest(result, largest))
+    method = f"{result['estimator']}, {result['evaluations']} evaluations"
+    ends = f"{result['base_value']:.4g} with no player and {result['grand_value']:.4g} with all"
+    console.print(f"{result['estimand']} values ({method}). The payoff is {ends}.", markup=False)
+    console.print(Text.assemble(("Orange", _shade(1)), " raises it, ", ("blue", _shade(-1)), " lowers it."))
+    for note in result["notes"]:
+        console.print(_text(f"Note: {note}"))
+
+
+def _strongest(result: dict[str, Any], largest: float) -> Table:
+    values, intervals = result["values"], result["intervals"]
+    ranked = sorted(range(len(values)), key=lambda index: -abs(values[index]))
+    hidden = len(ranked) - _MOST_ROWS
+    table = Table(box=None, padding=(0, 2), caption=f"and {hidden} smaller" if hidden > 0 else None)
+    table.add_column("\nplayer", max_width=44, no_wrap=True)
+    table.add_column("\nvalue", justify="right")
+    table.add_column("\n95% interval" if intervals else "", justify="right")
+    for index in ranked[:_MOST_ROWS]:
+        label = result["labels"][index]
+        interval = "{:+.4f} to {:+.4f}".format(*intervals[index]) if intervals else ""
+        name = " ".join((label["name"] or label["text"]).split())
+        table.add_row(_text(name), Text(f"{values[index]:+.4f}", _shade(values[index] / largest)), interval)
+    table.add_row()
+    return table
+
+
+def _shade(strength: float) -> str:
+    hue = _RAISES if strength > 0 else _LOWERS
+    red, green, blue = (round(255 + (channel - 255) * abs(strength)) for channel in hue)
+    return f"rgb(0,0,0) on rgb({red},{green},{blue})"
+
+
+def _text(text: str, style: str = "") -> Text:
+    """A conversation must not be able to steer the terminal."""
+    shown = _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
+    return Text(shown, style)

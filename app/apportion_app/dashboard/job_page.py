@@ -1,0 +1,104 @@
+"""A job's page and printable report, and what they link to."""
+
+import json
+from typing import Annotated, Any
+
+from fastapi import Response
+
+from apportion.schema.parsing import parse
+from apportion.schema.result import Result
+from apportion_app.auth import Call
+from apportion_app.bodies import JobRequest
+from apportion_app.dashboard.pages import page_router, redirect, render
+from apportion_app.dashboard.reading import Reading
+from apportion_app.dashboard.sessions import session_of, signed_in
+from apportion_app.dashboard.transcript import transcript
+from apportion_app.routes.jobs import cancel_job, follow_job
+from apportion_app.routes.records import get_bundle, get_envelope, get_result
+from apportion_app.views import view
+from apportion_store.archive.access import disclose
+from apportion_store.archive.manifests import read_manifests
+from apportion_store.archive.verification import Verification
+from apportion_store.errors import Damaged
+from apportion_store.jobs import Job
+
+router = page_router()
+# Players times evaluations. Recomputing more can take many seconds, so the reader must ask for it.
+_VERIFIED_UNASKED = 20_000
+
+
+@router.get("/jobs/{job_id}")
+def show_job(job_id: str, call: Annotated[Call, signed_in("status")]) -> Response:
+    """The page fetches its verification afterwards."""
+    return _page(call, call.job_now(job_id), None)
+
+
+@router.get("/jobs/{job_id}/report")
+async def show_report(job_id: str, call: Annotated[Call, signed_in("manifests")]) -> Response:
+    job = await call.job(job_id)
+    verification = await call.service.verify(job)
+    return await call.service.compute(_page, call, job, verification)
+
+
+@router.get("/jobs/{job_id}/verification")
+async def show_verification(job_id: str, call: Annotated[Call, signed_in("manifests")]) -> Response:
+    verification = await call.service.verify(await call.job(job_id))
+    return render(call.request, "job/verification.html", verification=verification)
+
+
+@router.post("/jobs/{job_id}/cancel")
+async def cancel(job_id: str, call: Annotated[Call, signed_in("submit")]) -> Response:
+    await session_of(call.request).read_form()
+    await cancel_job(job_id, call)
+    return redirect(f"/jobs/{job_id}")
+
+
+@router.get("/jobs/{job_id}/events")
+async def follow(job_id: str, call: Annotated[Call, signed_in("status")]) -> Response:
+    return await follow_job(job_id, call)
+
+
+@router.get("/jobs/{job_id}/bundle")
+async def download_bundle(job_id: str, call: Annotated[Call, signed_in("read")]) -> Response:
+    return await get_bundle(job_id, call)
+
+
+@router.get("/jobs/{job_id}/result")
+async def download_result(job_id: str, call: Annotated[Call, signed_in("read")]) -> Response:
+    response = await get_result(job_id, call)
+    response.headers["Cache-Control"] = "no-store"
+    return response
+
+
+@router.get("/jobs/{job_id}/envelope")
+def download_envelope(job_id: str, call: Annotated[Call, signed_in("manifests")]) -> Response:
+    return get_envelope(job_id, call)
+
+
+def _page(call: Call, job: Job, verification: Verification | None) -> Response:
+    """Only what the key may see reaches the template. A damaged record still shows what is left of it."""
+    shown: dict[str, Any] = dict.fromkeys(["manifest", "transcript", "reading", "damage", "large"])
+    try:
+        if job.finished and "manifests" in call.caller.scopes:
+            [manifest] = read_manifests(call.store, [job])
+            shown |= {"manifest": manifest, "manifest_text": json.dumps(manifest, indent=2)}
+            recomputed = job.status == "succeeded" and not job.erased_at
+            shown["large"] = recomputed and manifest["players"] * job.evaluated > _VERIFIED_UNASKED
+        if not job.erased_at and "read" in call.caller.scopes:
+            shown |= _contents(call, job)
+    except Damaged as error:
+        shown["damage"] = str(error)
+    shown |= {"job": view(job, call.caller), "verification": verification, "report": verification is not None}
+    return render(call.request, "job.html", **shown)
+
+
+def _contents(call: Call, job: Job) -> dict[str, Any]:
+    request = parse(JobRequest, disclose(call.store, call.caller, job, "request"))
+    reading = None
+    if job.status == "succeeded":
+        reading = Reading(Result.model_validate_json(disclose(call.store, call.caller, job, "result")))
+    return {
+        "reading": reading,
+        "transcript": transcript(request.snapshot, reading.parts if reading else []),
+        "options": request.config.explanation.value_options,
+    }

@@ -1,0 +1,95 @@
+"""The session cookie, and the forms that it vouches for."""
+
+import base64
+import hashlib
+import hmac
+from functools import cached_property
+from typing import Any
+from urllib.parse import parse_qsl
+
+from cryptography.fernet import Fernet, InvalidToken
+from fastapi import Depends, Request, Response
+
+from apportion_app.auth import Call
+from apportion_app.bodies import read_body
+from apportion_app.problems import Forbidden, Unauthenticated
+from apportion_app.service import Service
+from apportion_store.keys import Caller, authenticate
+
+HOME = "/dashboard"
+COOKIE = "apportion_session"
+LIFETIME_SECONDS = 12 * 3600
+
+
+class Session:
+    """The cookie holds a key's digest, encrypted. Before signing in it holds nothing, and serves the form."""
+
+    def __init__(self, request: Request) -> None:
+        self._request = request
+        self.service: Service = request.app.state.service
+        self.cookie = request.cookies.get(COOKIE, "")
+        self.caller: Caller | None = None
+
+    @cached_property
+    def _secret(self) -> bytes:
+        # Ed25519 signatures are deterministic and this one is never shown, so every process and host
+        # that has the signing key finds the same secret, with no other file to share.
+        return hashlib.sha512(self.service.store.signer.sign(b"dashboard sessions")[1]).digest()
+
+    @property
+    def _cipher(self) -> Fernet:
+        return Fernet(base64.urlsafe_b64encode(self._secret[:32]))
+
+    @property
+    def form_token(self) -> str:
+        return hmac.new(self._secret[32:], self.cookie.encode(), "sha256").hexdigest()
+
+    def start(self, key_digest: bytes = b"") -> None:
+        self.cookie = self._cipher.encrypt(key_digest).decode()
+
+    def save(self, response: Response) -> Response:
+        # Behind a proxy that ends TLS, only the browser's Origin tells the scheme.
+        secure = self._request.headers.get("origin", str(self._request.base_url)).startswith("https:")
+        response.set_cookie(COOKIE, self.cookie, LIFETIME_SECONDS, path=HOME, secure=secure, httponly=True)
+        return response
+
+    async def call(self) -> Call:
+        """The key is looked up on every request, so revoking it ends its sessions at once."""
+        try:
+            digest = self._cipher.decrypt(self.cookie.encode(), LIFETIME_SECONDS)
+        except InvalidToken:
+            raise Unauthenticated("sign in") from None
+        self.caller = await self.service.look_up(authenticate, digest)
+        if self.caller is None:
+            raise Unauthenticated("sign in")
+        self._request.scope["key_id"] = self.caller.key_id
+        return Call(self._request, self.service, self.service.store, self.caller, digest)
+
+    async def read_form(self, limit: int = 4096) -> dict[str, str]:
+        """The posted fields, if they come from a page that this browser got from here."""
+        body = await read_body(self._request, limit)
+        form = dict(parse_qsl(body.decode(errors="replace")))
+        # Another port of this host can plant a cookie, so the token alone is not enough.
+        from_here = self._request.headers.get("sec-fetch-site", "same-origin") in ("same-origin", "none")
+        vouched = hmac.compare_digest(form.pop("token", "").encode(), self.form_token.encode())
+        if not (self.cookie and from_here and vouched):
+            raise Forbidden("this form is out of date or came from another site; open it again and resend it")
+        # Browsers send every line break as CRLF.
+        return {name: value.replace("\r\n", "\n") for name, value in form.items()}
+
+
+def session_of(request: Request) -> Session:
+    session: Session = request.scope.setdefault("dashboard_session", Session(request))
+    return session
+
+
+def signed_in(scope: str | None = None) -> Any:
+    """For `call: Annotated[Call, signed_in("read")]`."""
+
+    async def guard(request: Request) -> Call:
+        call = await session_of(request).call()
+        if scope and scope not in call.caller.scopes:
+            raise Forbidden(f"this key lacks the scope {scope}; sign in with one that has it")
+        return call
+
+    return Depends(guard)

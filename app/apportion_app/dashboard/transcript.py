@@ -1,0 +1,81 @@
+"""The whole conversation, cut into the pieces that are players and the text between them."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from apportion.prompts.conversation import Message
+from apportion.prompts.snapshots import read_conversation
+from apportion.schema.snapshot import Snapshot
+from apportion_app.dashboard.reading import Part
+
+
+class Piece(NamedTuple):
+    text: str
+    part: Part | None = None
+    first: bool = False
+    """Whether links to its part lead here."""
+
+
+class Turn(NamedTuple):
+    role: str
+    name: str | None
+    content: list[Piece]
+    calls: list[tuple[str, list[Piece]]]
+
+
+class Transcript(NamedTuple):
+    turns: list[Turn]
+    tools: str | None = None
+    answer: Message | None = None
+    items: Sequence[Piece] = ()
+    """Features, or the players of a table, which stand in no message."""
+
+
+_Stretch = tuple[int, int, Part, bool]
+
+
+def transcript(snapshot: Snapshot, parts: Sequence[Part]) -> Transcript:
+    """`parts` is empty until there is a result."""
+    if snapshot.features is not None or snapshot.players is not None:
+        names = snapshot.players or list(snapshot.features or ())
+        items = [Piece(part.label.text, part, True) for part in parts] or [Piece(name) for name in names]
+        return Transcript([], items=items)
+    conversation, answer = read_conversation(snapshot)
+    stretches = _stretches(parts)
+    turns = [
+        Turn(
+            message.role,
+            message.name,
+            list(_cut(message.content, stretches[index, None])),
+            [
+                (call.name, list(_cut(call.arguments, stretches[index, position])))
+                for position, call in enumerate(message.tool_calls)
+            ],
+        )
+        for index, message in enumerate(conversation.messages)
+    ]
+    return Transcript(turns, conversation.tools, answer)
+
+
+def _stretches(parts: Sequence[Part]) -> dict[tuple[int | None, int | None], list[_Stretch]]:
+    """By message and tool call."""
+    found: dict[tuple[int | None, int | None], list[_Stretch]] = defaultdict(list)
+    for part in parts:
+        label = part.label
+        if label.start is not None and label.end is not None:
+            found[label.message_index, None].append((label.start, label.end, part, True))
+        for position, span in enumerate(label.spans or ()):
+            found[span.message_index, span.tool_call].append((span.start, span.end, part, position == 0))
+    return found
+
+
+def _cut(text: str, stretches: Sequence[_Stretch]) -> Iterator[Piece]:
+    reached = 0
+    for start, end, part, first in sorted(stretches, key=lambda stretch: stretch[0]):
+        if start > reached:
+            yield Piece(text[reached:start])
+        yield Piece(text[start:end], part, first)
+        reached = end
+    if reached < len(text):
+        yield Piece(text[reached:])

@@ -1,0 +1,59 @@
+"""Responses built from bytes, which skip FastAPI's second validation of what the store already holds."""
+
+import hashlib
+import re
+from typing import Any
+
+from fastapi import Request, Response
+from pydantic_core import to_json
+
+from apportion_app.auth import Call
+from apportion_app.views import view
+from apportion_store.jobs import Job
+
+JSON = "application/json"
+JSON_LINES = "application/jsonl"
+MAX_WAIT_SECONDS = 120
+_WAIT = re.compile(r'(?:^|,)\s*wait\s*=\s*"?([0-9]{1,9})', re.IGNORECASE)
+
+NOT_MODIFIED: dict[int | str, dict[str, Any]] = {
+    304: {"description": "`If-None-Match` names the current ETag"}
+}
+PREFER = {
+    "name": "Prefer",
+    "in": "header",
+    "description": f"`wait=N` holds the answer until the job ends, for up to {MAX_WAIT_SECONDS} seconds.",
+    "schema": {"type": "string", "examples": ["wait=1"]},
+}
+
+
+def download(*media_types: str) -> dict[int | str, dict[str, Any]]:
+    """For the `responses` of a route that returns a file."""
+    return {
+        200: {"content": {kind: {"schema": {"type": "string", "format": "binary"}} for kind in media_types}}
+    }
+
+
+def job_response(call: Call, job: Job, status: int = 200) -> Response:
+    headers = {} if job.finished else {"Retry-After": "1"}
+    if status == 202:
+        headers["Location"] = f"/v1/jobs/{job.id}"
+        call.request.scope["job_id"] = job.id
+    return Response(to_json(view(job, call.caller)), status, headers, JSON)
+
+
+def tagged(request: Request, body: bytes) -> Response:
+    """JSON with an ETag, or 304."""
+    tag = f'"{hashlib.sha256(body).hexdigest()[:32]}"'
+    headers = {"ETag": tag, "Cache-Control": "private, no-cache"}
+    known = request.headers.get("if-none-match", "")
+    if tag in known or known == "*":
+        return Response(status_code=304, headers=headers)
+    return Response(body, headers=headers, media_type=JSON)
+
+
+async def as_preferred(call: Call, job: Job) -> Job:
+    """The job after any wait that the `Prefer` header asks for."""
+    if wait := _WAIT.search(",".join(call.request.headers.getlist("prefer"))):
+        return await call.service.wait_for(job, min(int(wait[1]), MAX_WAIT_SECONDS))
+    return job

@@ -1,0 +1,101 @@
+"""Streamed exports, in JSON Lines or CSV."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Query, Response
+from fastapi.responses import StreamingResponse
+from pydantic_core import to_json
+
+from apportion_app.auth import Call, needs
+from apportion_app.filters import FilterQuery
+from apportion_app.problems import problems
+from apportion_app.responses import JSON_LINES, download
+from apportion_app.spreadsheets import csv_pieces
+from apportion_app.views import view
+from apportion_store.archive.access import log_access
+from apportion_store.archive.manifests import read_manifests
+from apportion_store.archive.search import pages
+from apportion_store.errors import Erased
+from apportion_store.jobs import Job, read_part
+
+router = APIRouter(
+    prefix="/v1/exports",
+    tags=["search"],
+    default_response_class=Response,
+    responses=download(JSON_LINES, "text/csv") | problems(401, 403, 422, 503),
+)
+
+_TIMES = ["created_at", "started_at", "finished_at"]
+_JOB_COLUMNS = [
+    *("id", "status", "model", "estimand", "estimator", "progress.evaluated", "progress.planned", *_TIMES),
+    *("erased_at", "parent_id", "on_hold", "error.code", "error.message", "metadata"),
+]
+_MANIFEST_COLUMNS = [
+    *("job_id", "status", "model.kind", "model.model_id", "model.revision", "estimand", "estimator", "seed"),
+    *("players", "evaluations", *_TIMES, "erasure.erased_at", "parent_id", "key_id", "error.code"),
+    *("chain.position", "digests.snapshot", "digests.result", "config"),
+]
+_VALUE_COLUMNS = [
+    *("job_id", "estimand", "estimator", "player", "text", "name", "role", "message_index", "start", "end"),
+    *("value", "low", "high"),
+]
+
+
+class ExportQuery(FilterQuery):
+    format: Literal["jsonl", "csv"] = "jsonl"
+
+
+Export = Annotated[ExportQuery, Query()]
+
+
+@router.get("/jobs")
+def export_jobs(query: Export, call: Annotated[Call, needs("manifests")]) -> Response:
+    found = pages(call.store, call.caller.tenant, query.filter())
+    return _stream("jobs", query, _JOB_COLUMNS, ([view(job, call.caller) for job in page] for page in found))
+
+
+@router.get("/manifests")
+def export_manifests(query: Export, call: Annotated[Call, needs("manifests")]) -> Response:
+    found = pages(call.store, call.caller.tenant, query.filter(finished_only=True))
+    return _stream(
+        "manifests", query, _MANIFEST_COLUMNS, (read_manifests(call.store, page) for page in found)
+    )
+
+
+@router.get("/values")
+def export_values(query: Export, call: Annotated[Call, needs("read")]) -> Response:
+    """A row for each player of each job that has a result."""
+    found = pages(call.store, call.caller.tenant, query.filter(finished_only=True))
+    return _stream("values", query, _VALUE_COLUMNS, _values(call, found))
+
+
+def _values(call: Call, found: Iterable[list[Job]]) -> Iterator[list[dict[str, Any]]]:
+    for page in found:
+        readable = [job for job in page if job.status == "succeeded" and not job.erased_at]
+        log_access(call.store, call.caller, "export", readable)
+        for job in readable:
+            with suppress(Erased):
+                yield _player_rows(job, json.loads(read_part(call.store, job, "result")))
+
+
+def _player_rows(job: Job, result: dict[str, Any]) -> list[dict[str, Any]]:
+    about = {"job_id": job.id, "estimand": result["estimand"], "estimator": result["estimator"]}
+    intervals = result["intervals"] or [(None, None)] * len(result["values"])
+    players = zip(result["labels"], result["values"], intervals, strict=True)
+    return [
+        {**about, "player": player, **label, "value": value, "low": low, "high": high}
+        for player, (label, value, (low, high)) in enumerate(players)
+    ]
+
+
+def _stream(
+    name: str, query: ExportQuery, columns: Sequence[str], batches: Iterable[Sequence[Mapping[str, Any]]]
+) -> Response:
+    headers = {"Content-Disposition": f'attachment; filename="{name}.{query.format}"'}
+    if query.format == "csv":
+        return StreamingResponse(csv_pieces(columns, batches), headers=headers, media_type="text/csv")
+    lines = (b"".join(to_json(row) + b"\n" for row in rows) for rows in batches)
+    return StreamingResponse(lines, headers=headers, media_type=JSON_LINES)

@@ -1,0 +1,64 @@
+"""Jobs derived from archived ones."""
+
+import json
+from dataclasses import replace
+from typing import Annotated
+
+from fastapi import APIRouter, Response
+
+from apportion.games.ledger import Ledger
+from apportion.reanalysis import derive
+from apportion.schema.parsing import decode, parse
+from apportion_app.auth import Call, needs
+from apportion_app.bodies import Handling, JobRequest, ReanalysisRequest, body_spec, read_body
+from apportion_app.problems import problems
+from apportion_app.responses import PREFER
+from apportion_app.submitting import IDEMPOTENCY_KEY, accept, submission_for
+from apportion_app.views import JobView
+from apportion_store.archive.access import log_access
+from apportion_store.archive.manifests import read_manifests
+from apportion_store.core import Store
+from apportion_store.errors import NoResult
+from apportion_store.jobs import Job, read_ledger, read_part, require_success, split_lines
+from apportion_store.keys import Caller
+from apportion_store.plans import stored_plan
+from apportion_store.queue.submission import Submission
+
+router = APIRouter(tags=["jobs"], responses=problems(401, 403, 422, 503))
+
+
+@router.post(
+    "/v1/jobs/{job_id}/reanalyses",
+    status_code=202,
+    response_model=JobView,
+    responses=problems(404, 409, 410, 413, 429),
+    openapi_extra={**body_spec(ReanalysisRequest), "parameters": [IDEMPOTENCY_KEY, PREFER]},
+)
+async def reanalyze_job(job_id: str, call: Annotated[Call, needs("submit", "read")]) -> Response:
+    """A job that starts from this one's ledger: another estimand or value function, or a larger budget."""
+    parent = await call.job(job_id)
+    body = await read_body(call.request, call.store.settings.max_body_bytes)
+    return await accept(
+        call, await call.service.compute(plan_reanalysis, call.store, call.caller, parent, body)
+    )
+
+
+def plan_reanalysis(store: Store, caller: Caller, parent: Job, body: bytes) -> Submission:
+    """The child stores a whole request of its own, so that its bundle needs no other."""
+    asked = parse(ReanalysisRequest, body)
+    require_success(parent)
+    parent_plan = stored_plan(store, parent)
+    if not read_manifests(store, [parent])[0]["ledger_kept"]:
+        raise NoResult('this job kept no ledger (`archive.path` was ""); submit it again instead')
+    plan, lines = derive(
+        parent_plan, Ledger(split_lines(read_ledger(store, parent))), asked.explanation, store.settings
+    )
+    whole = {
+        "snapshot": decode(read_part(store, parent, "request"))["snapshot"],
+        "config": plan.config.model_dump(mode="json"),
+        "metadata": parent.read_metadata() if asked.metadata is None else asked.metadata,
+        **asked.model_dump(include=set(Handling.model_fields), exclude_none=True),
+    }
+    submission = submission_for(store, caller, json.dumps(whole).encode(), parse(JobRequest, whole), plan)
+    log_access(store, caller, "reanalyze", [parent])
+    return replace(submission, parent_id=parent.id, ledger=lines)

@@ -1,0 +1,88 @@
+"""What every route works with. It is `app.state.service`."""
+
+import asyncio
+import threading
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from typing import TypeVar, TypeVarTuple
+
+from anyio import CapacityLimiter, to_thread
+
+from apportion_app.intake import Intake
+from apportion_store.archive.erasure import erase_expired
+from apportion_store.archive.verification import Verification, verify_job
+from apportion_store.core import Store
+from apportion_store.jobs import Job, get_job
+from apportion_store.logs import log, logged_failures, repeat
+from apportion_store.queue.dispatch import connect
+from apportion_store.queue.line import queues_in_use
+from apportion_store.queue.recovery import recover
+from apportion_store.webhooks import Courier
+
+T = TypeVar("T")
+Arguments = TypeVarTuple("Arguments")
+
+
+class Service:
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self.redis = connect(store.settings)
+        self.intake = Intake(store, self.redis)
+        self._couriers = [Courier(store, name) for name in store.settings.webhooks]
+        self._heavy_work = CapacityLimiter(2)
+        self._verifying = CapacityLimiter(1)
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        stop = threading.Event()
+        with logged_failures("checking the queues"):
+            self._warn_of_stranded_jobs()
+        repeat("dispatching", self.intake.dispatch_new_jobs, 0, stop)
+        repeat("recovering jobs", lambda: recover(self.store), 1, stop)
+        repeat(
+            "applying retention",
+            self._expire,
+            min(60, (self.store.settings.retention_days or 1) * 8640),
+            stop,
+        )
+        for courier in self._couriers:
+            repeat("sending webhooks", courier.deliver_due, 0.25, stop)
+        yield
+        stop.set()
+
+    async def look_up(self, read: Callable[[Store, *Arguments], T], *arguments: *Arguments) -> T:
+        """A read by key. SQLite answers one sooner than a thread can be woken."""
+        if self.store.database.remote:
+            return await to_thread.run_sync(read, self.store, *arguments)
+        return read(self.store, *arguments)
+
+    async def compute(self, work: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
+        """Work that grows with its input. Few run at once, which bounds their memory."""
+        return await to_thread.run_sync(work, *arguments, limiter=self._heavy_work)
+
+    async def verify(self, job: Job) -> Verification:
+        """Recomputing a large job's values takes many seconds, which no submission should wait for."""
+        return await to_thread.run_sync(verify_job, self.store, job, limiter=self._verifying)
+
+    async def wait_for(self, job: Job, seconds: float) -> Job:
+        """The job once it has finished or the time is up. Polling SQL needs no Redis."""
+        started = time.monotonic()
+        while not job.finished and (waited := time.monotonic() - started) < seconds:
+            await asyncio.sleep(min(max(waited / 20, 0.001), 0.25))
+            job = await self.look_up(get_job, job.tenant, job.id)
+        return job
+
+    def _warn_of_stranded_jobs(self) -> None:
+        """They are not failed, because a restart that merely forgot `--config` must lose nothing."""
+        with self.store.database.read() as session:
+            stranded = queues_in_use(session) - {one.name for one in self.store.settings.declarations()}
+        for model in stranded:
+            log.warning(
+                "jobs wait for an undeclared model; declare it or cancel them", extra={"model": model}
+            )
+
+    def _expire(self) -> None:
+        erase_expired(self.store)
+        # Also completes an erasure whose process died between its commit and its scrub.
+        self.store.database.scrub()

@@ -1,0 +1,66 @@
+"""A job as callers see it."""
+
+from typing_extensions import TypedDict
+
+from apportion.schema.snapshot import Scalar
+from apportion_store.jobs import Job, Status
+from apportion_store.keys import Caller
+from apportion_store.times import timestamp
+
+
+class Progress(TypedDict):
+    """Coalitions committed to the ledger, and the most that the job may evaluate."""
+
+    evaluated: int
+    planned: int
+
+
+class JobError(TypedDict):
+    """`message` may quote the conversation, so it needs the scope `read`, and goes with erasure."""
+
+    code: str
+    message: str | None
+
+
+class JobView(TypedDict):
+    """`metadata` is null without the scope `read`. Times are RFC 3339, in UTC."""
+
+    id: str
+    status: Status
+    progress: Progress
+    model: str
+    estimand: str
+    estimator: str
+    created_at: str | None
+    started_at: str | None
+    finished_at: str | None
+    deadline_at: str | None
+    erased_at: str | None
+    error: JobError | None
+    parent_id: str | None
+    on_hold: bool
+    metadata: dict[str, Scalar] | None
+
+
+def view(job: Job, caller: Caller) -> JobView:
+    sees_text = "read" in caller.scopes
+    error: JobError | None = None
+    if job.error_code:
+        error = {"code": job.error_code, "message": job.read_error() if sees_text else None}
+    return {
+        "id": job.id,
+        "status": job.status,
+        "progress": {"evaluated": job.evaluated, "planned": job.planned},
+        "model": job.model,
+        "estimand": job.estimand,
+        "estimator": job.estimator,
+        "created_at": timestamp(job.created_at),
+        "started_at": timestamp(job.started_at),
+        "finished_at": timestamp(job.finished_at),
+        "deadline_at": timestamp(job.deadline_at),
+        "erased_at": timestamp(job.erased_at),
+        "error": error,
+        "parent_id": job.parent_id,
+        "on_hold": bool(job.on_hold),
+        "metadata": job.read_metadata() if sees_text else None,
+    }

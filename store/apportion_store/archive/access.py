@@ -1,0 +1,58 @@
+"""The access log: who read a job's text, erased it, or placed or lifted a hold."""
+
+import time
+from collections.abc import Iterable
+from typing import Literal, NamedTuple
+
+from sqlalchemy import select
+
+from apportion_store.core import Store
+from apportion_store.database.base import Session
+from apportion_store.jobs import Job, Part, read_part, require_success
+from apportion_store.keys import Caller
+from apportion_store.tables import access_log
+
+Action = Literal[Part, "bundle", "export", "reanalyze", "erase", "hold", "release"]
+
+
+class Access(NamedTuple):
+    number: int
+    at: float
+    key_id: str | None
+    """None for the retention period."""
+    action: Action
+    job_id: str
+
+
+def record_access(session: Session, key_id: str | None, action: Action, jobs: Iterable[Job]) -> None:
+    for job in jobs:
+        session.add(
+            access_log, tenant=job.tenant, at=time.time(), key_id=key_id, action=action, job_id=job.id
+        )
+
+
+def log_access(store: Store, caller: Caller, action: Action, jobs: Iterable[Job]) -> None:
+    with store.database.write() as session:
+        record_access(session, caller.key_id, action, jobs)
+
+
+def disclose(store: Store, caller: Caller, job: Job, part: Part) -> bytes:
+    """A part that holds conversation text, as JSON. No text leaves unless its read is on record."""
+    if part == "result":
+        require_success(job)
+    content = read_part(store, job, part)
+    log_access(store, caller, part, [job])
+    return content
+
+
+def read_access_log(
+    store: Store, tenant: str, job_id: str | None, before: int | None, limit: int
+) -> list[Access]:
+    """Newest first."""
+    query = select(*access_log.c[Access._fields]).where(access_log.c.tenant == tenant)
+    if job_id is not None:
+        query = query.where(access_log.c.job_id == job_id)
+    if before is not None:
+        query = query.where(access_log.c.number < before)
+    with store.database.read() as session:
+        return [Access(*row) for row in session.rows(query.order_by(access_log.c.number.desc()).limit(limit))]

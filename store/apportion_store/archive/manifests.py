@@ -1,0 +1,122 @@
+"""The manifest: everything that determined a job's result, with callers' free text only as salted digests."""
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field
+from pydantic_core import from_json
+
+from apportion.games.ledger import Ledger
+from apportion.provenance import Provenance, provenance
+from apportion.schema.result import PlanSummary
+from apportion_store.archive.chain import record_at
+from apportion_store.archive.envelopes import MANIFEST, Json, statement
+from apportion_store.core import Store
+from apportion_store.database.base import Session
+from apportion_store.jobs import FinalStatus, Job, require_finished
+from apportion_store.secret import salted_digest
+from apportion_store.times import timestamp
+
+SCHEMA_VERSION = 1
+
+
+class ManifestError(BaseModel):
+    code: str
+    message: str = Field(description="A salted digest.")
+
+
+class ChainLink(BaseModel):
+    tenant: str
+    position: int
+    previous: str | None = Field(description="SHA-256 of the statement before.")
+
+
+class Erasure(BaseModel):
+    job_id: str
+    erased_at: str
+    reason: Literal["request", "retention"]
+    key_id: str | None
+    chain: ChainLink
+
+
+class Manifest(Provenance):
+    """Served as it was signed, so a later release may add fields but never require them."""
+
+    schema_version: int
+    job_id: str
+    tenant: str
+    key_id: str = Field(description="The API key that submitted the job.")
+    parent_id: str | None = Field(description="The job whose ledger this one started from.")
+    status: FinalStatus
+    error: ManifestError | None
+    created_at: str
+    started_at: str | None
+    finished_at: str
+    ledger_kept: bool
+    digests: dict[str, str] = Field(
+        description="Of the snapshot, metadata, request, plan, ledger and result."
+    )
+    chain: ChainLink
+    erasure: Erasure | None = Field(
+        None, description="A later signed record. Absent until the job is erased."
+    )
+
+
+def canonical(value: Any) -> str:
+    """The text whose digest stands for a snapshot or for metadata."""
+    return json.dumps(value, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
+
+
+def draft_statement(
+    job: Job, plan: PlanSummary, ledger: Ledger, files: Mapping[str, Sequence[bytes]]
+) -> Json:
+    """All but the place in the chain. `files` are the bundle's, each in pieces."""
+    secret = job.secret
+    digests = {name: salted_digest(secret.salt, pieces) for name, pieces in files.items()}
+    subjects = [{"name": name, "digest": {"hmac-sha256": digest}} for name, digest in digests.items()]
+    subjects.append({"name": "salt", "digest": {"sha256": hashlib.sha256(secret.salt).hexdigest()}})
+    request = json.loads(b"".join(files["request.json"]))
+    error = job.error_code and {"code": job.error_code, "message": secret.digest(job.read_error() or "")}
+    manifest = {
+        "schema_version": SCHEMA_VERSION,
+        "job_id": job.id,
+        "tenant": job.tenant,
+        "key_id": job.key_id,
+        "parent_id": job.parent_id,
+        "status": job.status,
+        "error": error,
+        "created_at": timestamp(job.created_at),
+        "started_at": timestamp(job.started_at),
+        "finished_at": timestamp(job.finished_at),
+        **provenance(plan, ledger, secret.digest).model_dump(mode="json"),
+        "ledger_kept": plan.config.explanation.archive.path is None,
+        "digests": {
+            "snapshot": secret.digest(canonical(request["snapshot"])),
+            "metadata": secret.digest(canonical(job.read_metadata())),
+            **{name.partition(".")[0]: f"hmac-sha256:{digest}" for name, digest in digests.items()},
+        },
+    }
+    return statement(MANIFEST, subjects, manifest)
+
+
+def manifest_of(session: Session, job: Job) -> Json:
+    """The signed predicate. An erased job's also has `erasure`, the predicate of that later record."""
+    require_finished(job)
+    manifest: Json = from_json(record_at(session, job.tenant, job.manifest_position).payload)["predicate"]
+    if job.erasure_position:
+        erasure = record_at(session, job.tenant, job.erasure_position)
+        manifest["erasure"] = from_json(erasure.payload)["predicate"]
+    return manifest
+
+
+def read_manifests(store: Store, jobs: Sequence[Job]) -> list[Json]:
+    with store.database.read() as session:
+        return [manifest_of(session, job) for job in jobs]
+
+
+def read_envelope(store: Store, job: Job) -> bytes:
+    require_finished(job)
+    with store.database.read() as session:
+        return record_at(session, job.tenant, job.manifest_position).envelope

@@ -1,0 +1,48 @@
+"""The store of one process: its settings, database and signing key."""
+
+from dataclasses import dataclass
+
+import sqlalchemy as sql
+
+from apportion_store.archive.signing import Signer
+from apportion_store.database.base import Database
+from apportion_store.database.postgresql import PostgreSQL
+from apportion_store.database.sqlite import SQLite
+from apportion_store.errors import SetupError, Unavailable
+from apportion_store.files import locked
+from apportion_store.migrations import migrate
+from apportion_store.settings import Settings
+
+DATABASE_FILE = "apportion.db"
+
+
+@dataclass(frozen=True, eq=False)
+class Store:
+    settings: Settings
+    database: Database
+    signer: Signer
+
+
+def open_store(settings: Settings) -> Store:
+    """Create or upgrade the data folder and the database."""
+    try:
+        settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with locked(settings.data_dir / "setup.lock"):
+            database = _connect(settings)
+            migrate(database)
+            return Store(settings, database, Signer(settings.data_dir, database))
+    except OSError as error:
+        raise SetupError(f"cannot use the data folder {settings.data_dir}: {error}") from None
+    except (sql.exc.OperationalError, Unavailable) as error:
+        raise SetupError(f"cannot open the database: {error.__cause__ or error}") from None
+
+
+def _connect(settings: Settings) -> Database:
+    if settings.database_url is None:
+        return SQLite(settings.data_dir / DATABASE_FILE)
+    url = settings.database_url.get_secret_value()
+    if not url.startswith(("postgresql://", "postgres://", "postgresql+psycopg://")):
+        raise SetupError(
+            "`database_url` must start with postgresql://; omit it for SQLite in the data folder"
+        )
+    return PostgreSQL(sql.make_url(url))

@@ -1,0 +1,153 @@
+"""Reading a job and what is stored with it."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Iterator
+from typing import Any, Literal, NamedTuple, get_args
+
+from pydantic_core import from_json
+from sqlalchemy import bindparam, select
+
+from apportion_store.core import Store
+from apportion_store.database.base import Session
+from apportion_store.errors import Erased, NoResult, NotFound, Unfinished
+from apportion_store.secret import Secret
+from apportion_store.tables import contents, job_secrets, jobs, ledger_chunks
+
+FinalStatus = Literal["succeeded", "failed", "canceled"]
+Status = Literal["queued", "running", FinalStatus]
+FINAL: tuple[FinalStatus, ...] = get_args(FinalStatus)
+Part = Literal["request", "plan", "result"]
+
+
+class Job(NamedTuple):
+    number: int
+    id: str
+    tenant: str
+    key_id: str
+    status: Status
+    queue: str
+    """The declaration's name."""
+    model: str
+    """`kind:model_id`, as in the manifest. It differs from `queue` where a kind takes any id."""
+    estimand: str
+    estimator: str
+    planned: int
+    evaluated: int
+    created_at: float
+    started_at: float | None = None
+    finished_at: float | None = None
+    deadline_at: float | None = None
+    erased_at: float | None = None
+    parent_id: str | None = None
+    webhook: str | None = None
+    on_hold: bool = False
+    error_code: str | None = None
+    error_message: bytes | None = None
+    metadata: bytes | None = None
+    manifest_position: int | None = None
+    erasure_position: int | None = None
+    secret_bytes: bytes = b""
+
+    @property
+    def finished(self) -> bool:
+        return self.finished_at is not None
+
+    @property
+    def secret(self) -> Secret:
+        """Raises Erased."""
+        return Secret(self.secret_bytes)
+
+    def read_metadata(self) -> dict[str, Any]:
+        return from_json(self.secret.decrypt(self.metadata)) if self.metadata else {}
+
+    def read_error(self) -> str | None:
+        return self.secret.decrypt(self.error_message).decode() if self.error_message else None
+
+
+JOBS = select(*jobs.c[Job._fields[:-1]], job_secrets.c.secret).join_from(
+    jobs, job_secrets, jobs.c.number == job_secrets.c.number
+)
+"""Rows for `Job._make`."""
+_BY_ID = JOBS.where(jobs.c.tenant == bindparam("tenant"), jobs.c.id == bindparam("id"))
+_BY_NUMBER = JOBS.where(jobs.c.number == bindparam("job"))
+UPDATE_JOB = jobs.update().where(jobs.c.number == bindparam("job"))
+_PARTS = {
+    part: select(contents.c[part]).where(contents.c.number == bindparam("job")) for part in get_args(Part)
+}
+_CHUNKS = (
+    select(ledger_chunks.c.lines)
+    .where(ledger_chunks.c.number == bindparam("job"), ledger_chunks.c.position >= bindparam("first"))
+    .order_by(ledger_chunks.c.position)
+    .limit(_CHUNKS_A_READ := 32)
+)
+
+
+def id_prefix(seconds: float) -> str:
+    """Ids start with their time, so one index serves order, cursors and time ranges."""
+    return f"{min(max(round(seconds * 1e6), 0), 16**14 - 1):014x}"
+
+
+def tag(tenant: str, kind: Literal["metadata", "idempotency"], name: str, value: Any = "") -> bytes:
+    """What the `tags` table knows a job by. The number 7 and the text "7" match, as in a query string."""
+    text = value if isinstance(value, str) else json.dumps(value)
+    return hashlib.sha256("\0".join([tenant, kind, name, text]).encode()).digest()[:16]
+
+
+def find_job(session: Session, tenant: str, job_id: str) -> Job:
+    if job_id.isascii() and job_id.isalnum():
+        for row in session.rows(_BY_ID, tenant=tenant, id=job_id):
+            return Job._make(row)
+    raise NotFound("there is no job with this id")
+
+
+def job_by_number(session: Session, number: int) -> Job:
+    return Job._make(session.rows(_BY_NUMBER, job=number)[0])
+
+
+def get_job(store: Store, tenant: str, job_id: str) -> Job:
+    """Another tenant's job is not found."""
+    with store.database.read() as session:
+        return find_job(session, tenant, job_id)
+
+
+def require_finished(job: Job) -> None:
+    if not job.finished:
+        raise Unfinished(f"the job is still {job.status}; poll it, or send `Prefer: wait=30`")
+
+
+def require_success(job: Job) -> None:
+    require_finished(job)
+    if job.erased_at:
+        raise Erased
+    if job.status != "succeeded":
+        raise NoResult(f"the job has no result: its status is {job.status}; the job's `error` says why")
+
+
+def part_of(session: Session, job: Job, part: Part) -> bytes:
+    stored = session.value(_PARTS[part], job=job.number)
+    if stored is None:
+        raise Erased
+    return job.secret.decrypt(stored)
+
+
+def read_part(store: Store, job: Job, part: Part) -> bytes:
+    """JSON. To show it to a caller, use `store.archive.access.disclose`, which logs the read."""
+    with store.database.read() as session:
+        return part_of(session, job, part)
+
+
+def split_lines(chunks: Iterable[bytes]) -> list[bytes]:
+    return [line for chunk in chunks for line in chunk.splitlines(keepends=True)]
+
+
+def read_ledger(store: Store, job: Job) -> Iterator[bytes]:
+    """The ledger's chunks in order, each of whole lines."""
+    secret, first = job.secret, 0
+    while True:
+        with store.database.read() as session:
+            chunks = session.column(_CHUNKS, job=job.number, first=first)
+        yield from map(secret.decrypt, chunks)
+        if len(chunks) < _CHUNKS_A_READ:
+            return
+        first += len(chunks)

@@ -1,0 +1,93 @@
+"""A job's one final state: its result, signed manifest, webhook and metrics commit together."""
+
+import logging
+import time
+from dataclasses import dataclass
+from typing import Literal
+
+from sqlalchemy import bindparam
+
+from apportion.games.ledger import Ledger
+from apportion.schema.result import PlanSummary
+from apportion_store import metrics, webhooks
+from apportion_store.archive.chain import append_record
+from apportion_store.archive.manifests import draft_statement
+from apportion_store.core import Store
+from apportion_store.errors import Fenced
+from apportion_store.jobs import UPDATE_JOB, FinalStatus, Job, get_job, read_part
+from apportion_store.queue.attempts import HELD, Attempt, seize
+from apportion_store.tables import contents, ledger_chunks, line
+from apportion_store.tenants import UPDATE_TENANT, lock_tenant
+
+log = logging.getLogger("apportion")
+
+ErrorCode = Literal[
+    "invalid_request", "backend_error", "deadline_exceeded", "worker_crashed", "internal_error"
+]
+_LEAVE_LINE = line.delete().where(*HELD)
+_SET_RESULT = contents.update().where(contents.c.number == bindparam("job"))
+DELETE_LEDGER = ledger_chunks.delete().where(ledger_chunks.c.number == bindparam("job"))
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: FinalStatus
+    result: bytes | None = None
+    error_code: ErrorCode | None = None
+    error_message: str = ""
+
+
+def failure(code: ErrorCode, message: str) -> Outcome:
+    return Outcome("failed", error_code=code, error_message=message)
+
+
+def finish(attempt: Attempt, outcome: Outcome, ledger: Ledger) -> None:
+    """`ledger` holds what `attempt` has stored. Raises Fenced if the job is no longer this attempt's."""
+    store, secret = attempt.store, attempt.job.secret
+    message = outcome.error_message.encode(errors="replace")
+    changes = {
+        "status": outcome.status,
+        "evaluated": len(ledger.payoffs),
+        "finished_at": time.time(),
+        "error_code": outcome.error_code,
+        "error_message": secret.encrypt(message) if message else None,
+    }
+    job = attempt.job._replace(**changes)  # type: ignore[arg-type]
+    request, plan = read_part(store, job, "request"), read_part(store, job, "plan")
+    summary = PlanSummary.model_validate_json(plan)
+    files = {"request.json": [request], "plan.json": [plan], "ledger.jsonl": attempt.chunks}
+    if outcome.result:
+        files["result.json"] = [outcome.result]
+    statement = draft_statement(job, summary, ledger, files)
+    result = outcome.result and secret.encrypt(outcome.result)
+    with store.database.write() as session:
+        tenant = lock_tenant(session, job.tenant)
+        attempt.fenced(session, _LEAVE_LINE)
+        session.run(UPDATE_TENANT, tenant=job.tenant, unfinished=tenant.unfinished - 1)
+        position = append_record(store, session, job.tenant, statement)
+        session.run(UPDATE_JOB, job=job.number, manifest_position=position, **changes)
+        if result:
+            session.run(_SET_RESULT, job=job.number, result=result)
+        if not statement["predicate"]["ledger_kept"]:
+            session.run(DELETE_LEDGER, job=job.number)
+        webhooks.schedule(session, job)
+        metrics.count(store, session, job)
+    log.info("job finished", extra={"job_id": job.id, "status": job.status, "error_code": job.error_code})
+
+
+def finish_seized(attempt: Attempt, outcome: Outcome) -> None:
+    finish(attempt, outcome, Ledger(attempt.load_ledger()))
+
+
+def cancel(store: Store, job: Job) -> Job:
+    """The job in its final state, whichever that is. A worker that had it stops at its next chunk."""
+    pause = 0.01
+    while not job.finished:
+        try:
+            if attempt := seize(store, job.number):
+                finish_seized(attempt, Outcome("canceled"))
+        except Fenced:
+            # Someone else is ending it too. Seizing it back at once could go on for ever.
+            time.sleep(pause := pause * 2)
+        job = get_job(store, job.tenant, job.id)
+    return job

@@ -1,0 +1,89 @@
+"""Standard Webhooks. A delivery is committed with its job's final state, and deleted once it is accepted."""
+
+import json
+import logging
+import os
+import time
+from datetime import UTC, datetime
+
+import httpx
+from sqlalchemy import select
+from standardwebhooks import Webhook
+
+from apportion_store.core import Store
+from apportion_store.database.base import Session
+from apportion_store.errors import SetupError
+from apportion_store.jobs import Job
+from apportion_store.tables import deliveries
+from apportion_store.times import timestamp
+
+log = logging.getLogger("apportion")
+
+TIMEOUT_SECONDS = 10
+RETRY_SECONDS = (1, 2, 5, 10, 30, 60, 300, 1800, 7200, 18_000, 36_000, 86_400, 86_400)
+
+
+def schedule(session: Session, job: Job) -> None:
+    if job.webhook:
+        data = {"id": job.id, "status": job.status, "error_code": job.error_code}
+        event = {"type": f"job.{job.status}", "timestamp": timestamp(job.finished_at), "data": data}
+        session.add(
+            deliveries, job_id=job.id, webhook=job.webhook, body=json.dumps(event), due_at=time.time()
+        )
+
+
+class Courier:
+    """Delivers to one declared endpoint, so that a slow endpoint delays no other."""
+
+    def __init__(self, store: Store, name: str) -> None:
+        self._store, self._name = store, name
+        endpoint = store.settings.webhooks[name]
+        self._url = str(endpoint.url)
+        try:
+            self._signer = Webhook(os.environ[endpoint.secret_env])
+        except (KeyError, ValueError, RuntimeError):
+            raise SetupError(
+                f"set {endpoint.secret_env} to the secret of webhook {name}: whsec_ and 32 bytes in base64"
+            ) from None
+        self._client = httpx.Client(timeout=TIMEOUT_SECONDS, follow_redirects=False)
+
+    def deliver_due(self) -> None:
+        due = select(*deliveries.c["job_id", "body", "tries"]).where(
+            deliveries.c.webhook == self._name, deliveries.c.due_at <= time.time()
+        )
+        with self._store.database.read() as session:
+            rows = session.rows(due.order_by(deliveries.c.due_at).limit(500))
+        for job_id, body, tries in rows:
+            self._try(job_id, body, tries)
+
+    def _try(self, job_id: str, body: str, tries: int) -> None:
+        this = deliveries.c.job_id == job_id
+        with self._store.database.write() as session:
+            untouched = deliveries.update().where(this, deliveries.c.tries == tries)
+            if not session.run(untouched, tries=tries + 1, due_at=time.time() + TIMEOUT_SECONDS).rowcount:
+                return
+        fault = self._post(job_id, body)
+        with self._store.database.write() as session:
+            if fault and tries < len(RETRY_SECONDS):
+                session.run(deliveries.update().where(this), due_at=time.time() + RETRY_SECONDS[tries])
+            else:
+                session.run(deliveries.delete().where(this))
+        if fault:
+            message = (
+                "a webhook failed" if tries < len(RETRY_SECONDS) else "a webhook failed for the last time"
+            )
+            log.warning(message, extra={"job_id": job_id, "webhook": self._name, "cause": fault})
+
+    def _post(self, job_id: str, body: str) -> str | None:
+        now, message_id = datetime.now(UTC), f"msg_{job_id}"
+        headers = {
+            "content-type": "application/json",
+            "webhook-id": message_id,
+            "webhook-timestamp": str(int(now.timestamp())),
+            "webhook-signature": self._signer.sign(message_id, now, body),
+        }
+        try:
+            with self._client.stream("POST", self._url, content=body, headers=headers) as response:
+                return None if response.is_success else f"HTTP {response.status_code}"
+        except httpx.HTTPError as error:
+            return type(error).__name__

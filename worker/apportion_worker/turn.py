@@ -1,0 +1,120 @@
+"""One attempt at one job: resume from its ledger, run until it ends or must make way, and record that."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+
+from tenacity import Retrying, retry_if_exception_type, wait_exponential
+
+from apportion.backends.loading import interrupt
+from apportion.errors import BackendError, RequestError
+from apportion.explain import run
+from apportion.games.ledger import Ledger
+from apportion_store.errors import Erased, Fenced, Unavailable
+from apportion_store.plans import stored_plan
+from apportion_store.queue.attempts import Attempt
+from apportion_store.queue.ending import Outcome, failure, finish, finish_seized
+from apportion_store.queue.line import someone_waits
+from apportion_store.queue.recovery import TOO_LATE
+
+log = logging.getLogger("apportion")
+
+# Work that is paid for waits in memory until the database is back.
+patiently = Retrying(retry=retry_if_exception_type(Unavailable), wait=wait_exponential(0.1, max=1))
+# A resumed job runs for at least this many times what it took to get going again.
+_RESUME_FACTOR = 4
+
+
+class Interruption(BaseException):
+    """Not an Exception, so that no backend or plugin mistakes it for a failure of its own."""
+
+
+class Overdue(Interruption):
+    pass
+
+
+class Superseded(Interruption):
+    pass
+
+
+class MakingWay(Interruption):
+    pass
+
+
+class Stopping(Interruption):
+    pass
+
+
+class Turn:
+    def __init__(self, attempt: Attempt, queues: list[str], stop: threading.Event) -> None:
+        self._attempt, self._queues, self._stop = attempt, queues, stop
+        self._store = attempt.store
+        self._started = time.monotonic()
+        self._length = self._store.settings.turn_seconds
+        self._resuming = attempt.job.evaluated > 0
+        self._interrupt: Callable[[Interruption], None]
+
+    def take(self) -> None:
+        attempt = self._attempt
+        about = {"job_id": attempt.job.id, "attempt": attempt.number}
+        log.info("job started", extra=about)
+        with suppress(Superseded, Fenced, Erased):
+            ledger = Ledger(patiently(attempt.load_ledger), self._sink)
+            try:
+                outcome = self._explain(ledger)
+            except (MakingWay, Stopping) as reason:
+                patiently(attempt.release, to_back=isinstance(reason, MakingWay))
+                log.info("job handed back", extra=about | {"reason": type(reason).__name__})
+                return
+            if outcome.result:
+                patiently(finish, attempt, outcome, ledger)
+            else:
+                patiently(finish_seized, attempt, outcome)
+
+    def _explain(self, ledger: Ledger) -> Outcome:
+        try:
+            self._check_deadline()
+            plan = patiently(stored_plan, self._store, self._attempt.job)
+            self._interrupt = partial(interrupt, plan.declaration)
+            result = run(plan, ledger)
+            ledger.flush()
+            return Outcome("succeeded", result.model_dump_json().encode())
+        except Overdue:
+            return TOO_LATE
+        except RequestError as error:
+            return failure("invalid_request", str(error))
+        except BackendError as error:
+            return failure("backend_error", str(error))
+        except Exception as error:
+            log.exception("job failed unexpectedly", extra={"job_id": self._attempt.job.id})
+            return failure("internal_error", f"{type(error).__name__}; the worker's log has the details")
+
+    def _sink(self, lines: list[bytes], evaluated: int) -> None:
+        progressed = evaluated > self._attempt.job.evaluated
+        try:
+            patiently(self._attempt.commit, lines, evaluated) if lines else patiently(self._attempt.check)
+        except Fenced:
+            raise Superseded from None
+        self._check_deadline()
+        # Only just after a commit, so that no turn is wasted and no call in hand is paid for twice.
+        if progressed and self._stop.is_set():
+            self._interrupt(Stopping())
+        elif progressed and evaluated < self._attempt.job.planned and self._should_make_way():
+            self._interrupt(MakingWay())
+
+    def _check_deadline(self) -> None:
+        if (deadline := self._attempt.job.deadline_at) and time.time() > deadline:
+            raise Overdue
+
+    def _should_make_way(self) -> bool:
+        elapsed = time.monotonic() - self._started
+        if self._resuming:
+            self._resuming, self._length = False, max(self._length, _RESUME_FACTOR * elapsed)
+        if elapsed < self._length:
+            return False
+        with suppress(Unavailable), self._store.database.read() as session:
+            return someone_waits(session, self._queues, self._attempt.job.tenant)
+        return False
