@@ -85,7 +85,7 @@ class ChatTemplate:
     def _shows(self, probe: Conversation, rewrites: tuple[Rewrite, ...] = ()) -> bool:
         """Whether each field of the probe arrives under its own role, and emptied messages render too."""
         rewritten = _apply(rewrites, probe)
-        emptied = probe._replace(messages=tuple(message._replace(content="") for message in probe.messages))
+        emptied = probe._replace(messages=tuple(message.with_content("") for message in probe.messages))
         text = self._try(rewritten)
         if text is None or self._try(_apply(rewrites, emptied)) is None:
             return False

@@ -36,9 +36,9 @@ class ChatTokenizer:
 
     def render(self, conversation: Conversation) -> str:
         """The prompt as text, up to where the answer starts. Text cannot mark control tokens: prefer ids."""
-        if not self._template:
+        if not (template := self._template_for(conversation)):
             return transcript(conversation)
-        return self._unescape(self._template.prompt(conversation, self._escape))
+        return self._unescape(template.prompt(conversation, self._escape))
 
     def prompt_ids(self, conversations: Sequence[Conversation]) -> list[list[int]]:
         """Each prompt up to where the answer starts. A turn that several prompts share is tokenized once."""
@@ -46,8 +46,11 @@ class ChatTokenizer:
         distinct = list(dict.fromkeys(chain.from_iterable(prompts)))
         encodings = self._tokenizer.encode_batch_fast(distinct, add_special_tokens=False)
         ids = {piece: self._real(encoding.ids) for piece, encoding in zip(distinct, encodings, strict=True)}
-        opening = [] if self._template else self._opening
-        return [list(chain(opening, *(ids[piece] for piece in pieces))) for pieces in prompts]
+        openings = [[] if self._template_for(one) else self._opening for one in conversations]
+        return [
+            list(chain(opening, *(ids[piece] for piece in pieces)))
+            for opening, pieces in zip(openings, prompts, strict=True)
+        ]
 
     def answer_ids(self, answer: str) -> list[int]:
         """The answer tokenized on its own, with no end-of-turn token."""
@@ -65,6 +68,9 @@ class ChatTokenizer:
         """Generated tokens as text, without the special ones."""
         text: str = self._tokenizer.decode([self._alias_ids.get(token, token) for token in ids])
         return self._aliases.sub(lambda match: self._contents[int(match[1])], text)
+
+    def _template_for(self, conversation: Conversation) -> ChatTemplate | None:
+        return None if conversation.continuation else self._template
 
     def _real(self, ids: list[int]) -> list[int]:
         return [self._real_ids.get(token, token) for token in ids] if self._real_ids else ids
@@ -97,9 +103,9 @@ class ChatTokenizer:
 
     def _pieces(self, conversation: Conversation) -> list[str]:
         """The prompt, cut before each control token that the template wrote. No token spans such a cut."""
-        if not self._template:
+        if not (template := self._template_for(conversation)):
             return [transcript(conversation)]
-        parts = self._control.split(self._template.prompt(conversation, self._escape))
+        parts = self._control.split(template.prompt(conversation, self._escape))
         pieces = [self._unescape(parts[0])]
         for content, text in zip(parts[1::2], parts[2::2], strict=True):
             token = self._controls[content]

@@ -34,7 +34,7 @@ class Renderer:
             self._layouts[index].render(coalitions) if index in self._layouts else repeat(message)
             for index, message in enumerate(self._conversation.messages)
         ]
-        return [Conversation(messages, self._conversation.tools) for messages in zip(*columns, strict=False)]
+        return [self._conversation._replace(messages=messages) for messages in zip(*columns, strict=False)]
 
 
 class _Layout:
@@ -79,7 +79,7 @@ class _Layout:
             for i, call in enumerate(self._message.tool_calls)
         )
         kept = (self._owners == _ALWAYS) | present[self._owners]
-        return self._message._replace(content=self._content(kept), tool_calls=calls)
+        return self._message.with_content(self._content(kept))._replace(tool_calls=calls)
 
     def _content(self, kept: NDArray[np.bool_]) -> str:
         if self._policy == "delete":

@@ -3,23 +3,59 @@
 import hashlib
 import json
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
+
+
+class Text(NamedTuple):
+    text: str
+
+
+Part = Text
+"""What a message is made of. Another medium joins this union, and gets a form in `as_openai` and `digest`."""
 
 
 class ToolCall(NamedTuple):
     id: str
+    """Never empty in a prompt. The tool message that answers the call has it as its `tool_call_id`."""
     name: str
     arguments: str
     """As logged: usually JSON, but never parsed for certain."""
+    signature: str | None = None
+    """Gemini's opaque thought signature, which its server wants back. It is no text of the prompt."""
 
 
-class Message(NamedTuple):
+class _MessageFields(NamedTuple):
     role: str
     """One of system, developer, user, assistant and tool."""
-    content: str
-    name: str | None = None
-    tool_calls: tuple[ToolCall, ...] = ()
-    tool_call_id: str | None = None
+    parts: tuple[Part, ...]
+    name: str | None
+    tool_calls: tuple[ToolCall, ...]
+    tool_call_id: str | None
+
+
+class Message(_MessageFields):
+    """Read its text as `content`, and replace it through `with_content`."""
+
+    __slots__ = ()
+
+    def __new__(
+        cls,
+        role: str,
+        parts: str | tuple[Part, ...],
+        name: str | None = None,
+        tool_calls: tuple[ToolCall, ...] = (),
+        tool_call_id: str | None = None,
+    ) -> Self:
+        parts = (Text(parts),) if isinstance(parts, str) else parts
+        return super().__new__(cls, role, parts, name, tool_calls, tool_call_id)
+
+    @property
+    def content(self) -> str:
+        """What offsets refer to: the text parts, joined by line breaks."""
+        return "\n".join([part.text for part in self.parts])
+
+    def with_content(self, content: str) -> Self:
+        return self._replace(parts=(Text(content),))
 
     def as_openai(self, read_arguments: Callable[[str], Any] = str) -> dict[str, Any]:
         """The message in OpenAI's chat format, without the keys that it does not use."""
@@ -31,7 +67,13 @@ class Message(NamedTuple):
             }
             for call in self.tool_calls
         ]
-        fields = self._asdict() | {"tool_calls": calls or None}
+        fields = {
+            "role": self.role,
+            "content": self.content,
+            "name": self.name,
+            "tool_calls": calls or None,
+            "tool_call_id": self.tool_call_id,
+        }
         return {key: value for key, value in fields.items() if value is not None}
 
 
@@ -39,7 +81,14 @@ class Conversation(NamedTuple):
     messages: tuple[Message, ...]
     tools: str | None = None
     """The tool definitions in OpenAI's format, as the text of a JSON list."""
+    continuation: bool = False
+    """The one message is a text that the model continues as it is, with no template or transcript."""
 
     def digest(self) -> bytes:
-        """Equal for equal prompts."""
-        return hashlib.sha256(json.dumps(self).encode()).digest()
+        """Equal for equal prompts. Stored ledgers of `mock` follow from it, so its form is fixed."""
+        messages = [
+            (m.role, m.content, m.name, [(c.id, c.name, c.arguments) for c in m.tool_calls], m.tool_call_id)
+            for m in self.messages
+        ]
+        fields = [messages, self.tools, *(["continuation"] if self.continuation else [])]
+        return hashlib.sha256(json.dumps(fields).encode()).digest()

@@ -14,6 +14,8 @@ def plain_answer(message: Message) -> str:
 
 def transcript(conversation: Conversation) -> str:
     """The whole prompt for a model without a chat template. It ends where the answer starts."""
+    if conversation.continuation:
+        return conversation.messages[0].content
     messages = inline_names(inline_calls(inline_tools(conversation))).messages
     turns = [f"{message.role.capitalize()}:\n{message.content}\n\n" for message in messages]
     return "".join(turns) + "Assistant:\n"
@@ -27,16 +29,16 @@ def inline_tools(conversation: Conversation) -> Conversation:
     if not messages or messages[0].role not in ("system", "developer"):
         messages = (Message("system", ""), *messages)
     content = _join("\n\n", messages[0].content, f"Tools: {conversation.tools}")
-    return Conversation((messages[0]._replace(content=content), *messages[1:]))
+    return Conversation((messages[0].with_content(content), *messages[1:]))
 
 
 def inline_calls(conversation: Conversation) -> Conversation:
-    return _each(conversation, lambda m: m._replace(content=plain_answer(m), tool_calls=()))
+    return _each(conversation, lambda m: m.with_content(plain_answer(m))._replace(tool_calls=()))
 
 
 def inline_names(conversation: Conversation) -> Conversation:
     return _each(
-        conversation, lambda m: m._replace(content=f"{m.name}: {m.content}", name=None) if m.name else m
+        conversation, lambda m: m.with_content(f"{m.name}: {m.content}")._replace(name=None) if m.name else m
     )
 
 

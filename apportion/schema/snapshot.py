@@ -134,12 +134,12 @@ class TurnMessage(Logged):
         return role.lower() if isinstance(role, str) else role
 
 
-class Turn(Logged):
+class LoggedTurn(Logged):
     messages: list[TurnMessage] = Field(max_length=MAX_MESSAGES, fail_fast=True)
 
 
 Messages = Annotated[list[LoggedMessage], Field(max_length=MAX_MESSAGES, fail_fast=True)]
-Turns = Annotated[list[Turn], Field(max_length=MAX_MESSAGES, fail_fast=True)]
+Turns = Annotated[list[LoggedTurn], Field(max_length=MAX_MESSAGES, fail_fast=True)]
 Row = Annotated[dict[str, Scalar], Field(fail_fast=True)]
 
 

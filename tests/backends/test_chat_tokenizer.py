@@ -170,7 +170,7 @@ def test_no_field_can_write_a_control_token(with_template, name):
 @pytest.mark.parametrize("name", TEMPLATES)
 def test_nothing_is_dropped_and_every_coalition_renders(with_template, name):
     tokenizer = with_template(TEMPLATES[name])
-    emptied = LOGGED._replace(messages=tuple(message._replace(content="") for message in LOGGED.messages))
+    emptied = LOGGED._replace(messages=tuple(message.with_content("") for message in LOGGED.messages))
     full, empty = map(tokenizer.decode, tokenizer.prompt_ids([LOGGED, emptied]))
     for message in LOGGED.messages:
         assert (full.count(message.content), empty.count(message.content)) == (1, 0)

@@ -29,7 +29,7 @@ def test_a_transcript_shows_every_field():
 def test_turns_alternate_and_the_user_opens():
     roles = ["system", "assistant", "user", "user", "assistant"]
     merged = alternate_turns(Conversation(tuple(map(Message, roles, "abcde"))))
-    assert [message[:2] for message in merged.messages] == [
+    assert [(message.role, message.content) for message in merged.messages] == [
         ("system", "a"),
         ("user", ""),
         ("assistant", "b"),
