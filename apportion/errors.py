@@ -1,4 +1,4 @@
-"""The two ways in which an explanation fails for a reason that its caller can act on."""
+"""The ways in which an explanation, or a check of one, fails for a reason that its caller can act on."""
 
 
 class RequestError(ValueError):
@@ -15,3 +15,7 @@ class RequestError(ValueError):
 
 class BackendError(RuntimeError):
     """The model gave no usable output. The text may quote a model server, so keep it out of logs."""
+
+
+class NotInstalled(Exception):
+    """A record names a method that this installation lacks. That says nothing against the record."""

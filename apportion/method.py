@@ -1,18 +1,14 @@
 """The estimator and task of a run, as its ledger records them. They turn the ledger into values."""
 
 from dataclasses import asdict, replace
-from statistics import stdev
 from typing import Any
 
-import numpy as np
-from scipy.special import stdtrit
-
-from apportion.errors import BackendError
-from apportion.games.aggregators import estimand_options, make_aggregator
+from apportion.errors import BackendError, NotInstalled
+from apportion.games.aggregators import ESTIMANDS, estimand_options, make_aggregator
 from apportion.games.driver import anchor_keys, recorded_evidence
-from apportion.games.estimator import CONFIDENCE, Estimate, Estimator, Stop, Task
+from apportion.games.estimator import Estimate, Estimator, Stop, Task
 from apportion.games.ledger import Ledger
-from apportion.games.registry import estimators
+from apportion.games.registry import find
 
 
 def record_method(estimator: Estimator, task: Task, ledger: Ledger) -> None:
@@ -33,12 +29,11 @@ def record_method(estimator: Estimator, task: Task, ledger: Ledger) -> None:
 
 
 def recorded_method(ledger: Ledger) -> tuple[Estimator, Task]:
+    """Raises `NotInstalled` for a ledger from a later release, or from a plugin that is missing."""
     method: dict[str, Any] = ledger.facts["method"]
-    estimator = estimators().get(method["estimator"])
-    if estimator is None or estimator.version != method["version"]:
-        raise LookupError(
-            f"version {method['version']} of the estimator {method['estimator']} is not installed"
-        )
+    estimator = find(method["estimator"], method["version"])
+    if method["estimand"] not in ESTIMANDS:
+        raise NotInstalled(f"the estimand {method['estimand']} is not installed")
     aggregator = make_aggregator(method["estimand"], method["estimand_options"])
     stop = Stop(**method["stop"]) if method["stop"] else None
     settings = (method["options"], method["interactions"], method["top_k"], stop)
@@ -53,19 +48,5 @@ def full_prompt_payoffs(n: int, ledger: Ledger) -> list[float]:
 def conclude(ledger: Ledger) -> Estimate:
     """A finished ledger's values. Needs no model and draws nothing."""
     estimator, task = recorded_method(ledger)
-    estimate = estimator.conclude(task, recorded_evidence(task.n, ledger.rounds, ledger.payoffs))
-    repeated = full_prompt_payoffs(task.n, ledger)
-    if estimator.name != "exact" or len(set(repeated)) == 1:
-        return estimate
-    # A full table of noisy payoffs is not exact. Samplers already see the noise in their variances.
-    aggregator = task.aggregator
-    error = stdev(repeated) * np.sqrt(
-        2 * aggregator.size_weights(task.n) @ np.exp(aggregator.log_weights(task.n))
-    )
-    half_width = error * stdtrit(len(repeated) - 1, (1 + CONFIDENCE) / 2)
-    return replace(
-        estimate,
-        standard_errors=np.full(task.n, error),
-        intervals=estimate.values[:, None] + [-half_width, half_width],
-        top_k_probability=None,
-    )
+    evidence = recorded_evidence(task.n, ledger.rounds, ledger.payoffs)
+    return estimator.conclude(task, replace(evidence, repeats=tuple(full_prompt_payoffs(task.n, ledger))))

@@ -5,10 +5,10 @@ from decimal import Decimal
 
 from apportion.backends.declarations import Declaration
 from apportion.catalog import Catalog
-from apportion.errors import RequestError
+from apportion.errors import NotInstalled, RequestError
 from apportion.games.aggregators import estimand_options, make_aggregator
 from apportion.games.estimator import Estimator, Stop, Task
-from apportion.games.registry import resolve
+from apportion.games.registry import find, resolve
 from apportion.report.curves import curve_evaluations
 from apportion.report.groups import theme_members
 from apportion.schema.config import Budget, Config, Explanation
@@ -50,6 +50,7 @@ class Plan:
             players=self.subject.labels,
             config=self.config,
             estimator=self.estimator.name,
+            estimator_version=self.estimator.version,
             evaluations=self.evaluations,
             curve_evaluations=self.evaluations - self.task.budget,
             noise_repeats=self.config.explanation.noise_repeats or 0,
@@ -61,13 +62,19 @@ class Plan:
         )
 
 
-def make_plan(request: Request, catalog: Catalog) -> Plan:
-    """Raises `RequestError` for anything that can be known to fail beforehand."""
+def make_plan(request: Request, catalog: Catalog, stored: PlanSummary | None = None) -> Plan:
+    """Raises `RequestError` for anything that can be known to fail beforehand.
+
+    `stored` is the plan with which the job was accepted. Its estimator and version hold.
+    """
     subject = _subject(request, catalog)
     asked, n = subject.config.explanation, len(subject.labels)
     budget = _budget(asked, n, catalog.limits.evaluations)
     try:
-        estimator, task = resolve(asked.estimator, _task(asked, n, _evaluations(budget, n)))
+        pinned = find(stored.estimator, stored.estimator_version) if stored else None
+        estimator, task = resolve(asked.estimator, _task(asked, n, _evaluations(budget, n)), pinned)
+    except NotInstalled as error:
+        raise RequestError(f"{FIELD}.estimator", f"{error}; install it, or submit the job again") from None
     except RequestError as error:
         raise RequestError(f"{FIELD}.{error.field}", error.message) from None
     resolved = {

@@ -17,14 +17,17 @@ TOLERANCE = 1e-6
 
 
 def recompute(ledger: Ledger, result: Result) -> list[str]:
-    """What in the result does not follow from the ledger. Empty if all of it does."""
+    """What in the result does not follow from the ledger. Empty if all of it does.
+
+    Raises `NotInstalled` where this installation cannot tell.
+    """
     try:
         estimator, task = recorded_method(ledger)
         estimate = conclude(ledger)
     except KeyError:
         return ["the ledger lacks a record that the estimator needs"]
-    except LookupError as error:
-        return [str(error)]
+    except IndexError:
+        return ["the ledger's rounds are not those of its estimator"]
     base_value, grand_value = (ledger.payoffs[key] for key in anchor_keys(task.n))
     tolerance = TOLERANCE * float(np.ptp(list(ledger.payoffs.values())))
     numbers = {

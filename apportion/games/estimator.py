@@ -67,6 +67,8 @@ class Evidence:
     total: float
     """The full coalition's payoff less the empty one's."""
     rounds: tuple[Round, ...]
+    repeats: tuple[float, ...] = ()
+    """The full coalition's payoff each time that it was evaluated. They differ on a noisy server."""
 
     @property
     def coalitions(self) -> Coalitions:
@@ -132,7 +134,8 @@ class Estimator:
     evidence alone.
 
     `conclude` is a deterministic function of its arguments. Archived ledgers are verified with it, so
-    a change to its output is a new `version`.
+    a change to its output is a new `version`, and the old one stays in the registry. A new version also
+    concludes from the draws of the earlier ones, so that their jobs can be reanalysed.
     """
 
     name: str

@@ -1,10 +1,10 @@
-"""Every estimator by name, and the choice of the one that runs."""
+"""Every estimator by name and version, and the choice of the one that runs."""
 
 from dataclasses import replace
 from functools import cache
 from typing import Any
 
-from apportion.errors import RequestError
+from apportion.errors import NotInstalled, RequestError
 from apportion.games.aggregators import ESTIMANDS, ShapleyAggregator
 from apportion.games.estimator import Estimator, Option, Task
 from apportion.games.estimators.catalogue import CATALOGUE
@@ -16,9 +16,28 @@ AUTO = "auto"
 
 
 @cache
+def versions() -> dict[tuple[str, int], Estimator]:
+    """Every version that was ever released stays here, for the records that name it."""
+    installed = [*plugins("estimators").values(), EXACT, SURROGATE, SURROGATE_REGRESSION, *CATALOGUE]
+    return {(estimator.name, estimator.version): estimator for estimator in installed}
+
+
 def estimators() -> dict[str, Estimator]:
-    built_in = [EXACT, SURROGATE, SURROGATE_REGRESSION, *CATALOGUE]
-    return {**plugins("estimators"), **{estimator.name: estimator for estimator in built_in}}
+    """The newest version of each, which new jobs get."""
+    newest: dict[str, Estimator] = {}
+    for (name, version), estimator in versions().items():
+        if name not in newest or version > newest[name].version:
+            newest[name] = estimator
+    return newest
+
+
+def find(name: str, version: int | None) -> Estimator:
+    """The estimator that a record names. With no version, the first one."""
+    if version is None:
+        version = min((number for known, number in versions() if known == name), default=1)
+    if (name, version) not in versions():
+        raise NotInstalled(f"version {version} of the estimator {name} is not installed")
+    return versions()[name, version]
 
 
 def describe_estimators() -> list[dict[str, Any]]:
@@ -36,13 +55,19 @@ def describe_estimators() -> list[dict[str, Any]]:
     return [estimator.describe() for estimator in (automatic, *estimators().values())]
 
 
-def resolve(name: str, task: Task) -> tuple[Estimator, Task]:
-    """The estimator that will run and its task with defaults filled in, or a `RequestError`."""
-    estimator = _automatic(task) if name == AUTO else _named(name)
+def resolve(name: str, task: Task, pinned: Estimator | None = None) -> tuple[Estimator, Task]:
+    """The estimator that will run and its task with defaults filled in, or a `RequestError`.
+
+    `pinned` is what a stored job got for this name and task. It wins over today's choice.
+    """
+    if pinned and name in (AUTO, pinned.name):
+        estimator = pinned
+    else:
+        estimator = _automatic(task) if name == AUTO else _named(name)
     task = replace(task, budget=min(task.budget, 2**task.n), options=_options(estimator, task))
     _check_serves(estimator, task)
     if estimator.consistent and task.budget == 2**task.n:
-        estimator, task = EXACT, replace(task, options={})
+        estimator, task = pinned or _named(EXACT.name), replace(task, options={})
     if estimator.maximum_players is not None and task.n > estimator.maximum_players:
         raise RequestError(
             "estimator",
@@ -60,9 +85,7 @@ def resolve(name: str, task: Task) -> tuple[Estimator, Task]:
 
 
 def _automatic(task: Task) -> Estimator:
-    if task.budget >= 2**task.n:
-        return EXACT
-    return surrogate_for(task)
+    return _named((EXACT if task.budget >= 2**task.n else surrogate_for(task)).name)
 
 
 def _named(name: str) -> Estimator:

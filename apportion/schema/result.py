@@ -148,6 +148,9 @@ class PlanSummary(BaseModel):
     players: list[Label]
     config: Config = Field(description="With every default filled in.")
     estimator: str = Field(description="The one that will run.")
+    estimator_version: int | None = Field(
+        None, description="The job keeps it through any upgrade. Null in a plan stored by 0.1.0: the first."
+    )
     evaluations: int = Field(description="Distinct coalitions at most, those for curves included.")
     curve_evaluations: int
     noise_repeats: int

@@ -10,8 +10,8 @@ from apportion_store.jobs import Job, read_part
 
 
 def plan_again(request: bytes, summary: bytes, catalog: Catalog) -> Plan:
-    config = PlanSummary.model_validate_json(summary).config
-    return make_plan(Request(snapshot=decode(request)["snapshot"], config=config), catalog)
+    stored = PlanSummary.model_validate_json(summary)
+    return make_plan(Request(snapshot=decode(request)["snapshot"], config=stored.config), catalog, stored)
 
 
 def stored_plan(store: Store, job: Job) -> Plan:

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from apportion.games.estimator import Estimate
-from apportion.games.registry import estimators
+from apportion.games.registry import estimators, find, versions
 from apportion.games.toolbox.strata import Strata
 from tests.games.known_games import (
     SAMPLING,
@@ -54,7 +54,7 @@ def converges(name, estimand="shapley"):
 def register(monkeypatch):
     def register(original, conclude):
         monkeypatch.setitem(
-            estimators(), "faulty", replace(estimators()[original], name="faulty", conclude=conclude)
+            versions(), ("faulty", 1), replace(find(original, 1), name="faulty", conclude=conclude)
         )
         return "faulty"
 

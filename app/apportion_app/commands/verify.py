@@ -19,6 +19,8 @@ Keys = Annotated[
     list[Path],
     Option("--key", exists=True, help="A public key that you trust, or a folder of *.pub files. Repeat it."),
 ]
+CANNOT_CHECK = 3
+"""The exit code. A failed check has 1, and a mistyped command 2."""
 _PEM = re.compile(rb"-----BEGIN PUBLIC KEY-----.+?-----END PUBLIC KEY-----", re.DOTALL)
 
 
@@ -31,7 +33,7 @@ def verify(
     """Check a bundle's signature and digests, and recompute its values from its ledger."""
     from apportion.verification import TOLERANCE
     from apportion_store.archive.envelopes import Mismatch
-    from apportion_store.archive.proof import open_bundle, prove
+    from apportion_store.archive.proof import CannotCheck, open_bundle, prove
 
     try:
         with open_bundle(bundle) as files:
@@ -46,6 +48,10 @@ def verify(
                 print(f"No values were recomputed: the job {reason}.")
             if replay:
                 _replay(files, replay, config)
+    except CannotCheck as unchecked:
+        print(f"CANNOT CHECK: {unchecked}")
+        print("The signature and the digests hold. The values may be right or wrong.")
+        sys.exit(CANNOT_CHECK)
     except Mismatch as mismatch:
         sys.exit(f"FAILED: {mismatch}")
 

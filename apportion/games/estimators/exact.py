@@ -1,9 +1,14 @@
 """Exact values from all 2^n payoffs."""
 
+from dataclasses import replace
+from statistics import stdev
+
 import numpy as np
+from scipy.special import stdtrit
 
 from apportion.games.aggregators import Aggregator, Floats
 from apportion.games.estimator import (
+    CONFIDENCE,
     Coalitions,
     Draws,
     Estimate,
@@ -76,13 +81,29 @@ def _sample(task: Task, rng: np.random.Generator) -> Sampler:
 
 def _conclude(task: Task, evidence: Evidence) -> Estimate:
     values = exact_values(evidence.payoffs, task.aggregator)
-    return Estimate(
+    estimate = Estimate(
         values,
         standard_errors=np.zeros(task.n),
         intervals=np.column_stack([values, values]),
         top_k_probability=top_k_shares(values, task.top_k, _TIE * np.abs(evidence.payoffs).max()),
         interactions=_interactions(task, evidence) if task.interactions else None,
         stopped_by="exhausted",
+    )
+    return _widened(estimate, task, evidence.repeats) if len(set(evidence.repeats)) > 1 else estimate
+
+
+def _widened(estimate: Estimate, task: Task, repeats: tuple[float, ...]) -> Estimate:
+    """A full table of noisy payoffs is not exact. Samplers already see the noise in their variances."""
+    aggregator = task.aggregator
+    error = stdev(repeats) * np.sqrt(
+        2 * aggregator.size_weights(task.n) @ np.exp(aggregator.log_weights(task.n))
+    )
+    half_width = error * stdtrit(len(repeats) - 1, (1 + CONFIDENCE) / 2)
+    return replace(
+        estimate,
+        standard_errors=np.full(task.n, error),
+        intervals=estimate.values[:, None] + [-half_width, half_width],
+        top_k_probability=None,
     )
 
 

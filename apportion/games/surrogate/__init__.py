@@ -1,6 +1,7 @@
 """The default estimator: the values of a Gaussian process, fitted to coalitions chosen to inform them."""
 
 from dataclasses import replace
+from functools import partial
 
 from apportion.games.estimator import Estimator, Task
 from apportion.games.surrogate.conclusion import conclude
@@ -11,7 +12,7 @@ SURROGATE = Estimator(
     family="surrogate",
     summary="The values of a Gaussian process, fitted to up to 2,048 coalitions chosen to inform them.",
     sample=sample_designed,
-    conclude=conclude,
+    conclude=partial(conclude, weights="tuner-1.npz"),
     minimum_budget=lambda task: task.n + 2,
     minimum_budget_formula="n + 2",
     space="T^2 + Tn",

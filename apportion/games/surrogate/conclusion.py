@@ -18,9 +18,12 @@ from apportion.games.surrogate.ranking import REACH, top_k_confidence, top_k_pro
 from apportion.games.surrogate.rounds import ends
 from apportion.games.surrogate.separable import Separable, separate
 from apportion.games.surrogate.threads import single_threaded
-from apportion.games.surrogate.tuner import tune
+from apportion.games.surrogate.tuner import trained_layers, tune
 from apportion.games.toolbox.interactions import strongest
 from apportion.games.toolbox.least_squares import blocks
+
+WEIGHTS = "tuner-1.npz"
+"""Those of the newest version."""
 
 
 def observations(n: int, total: float, rounds: Sequence[Round]) -> tuple[Coalitions, Floats]:
@@ -42,7 +45,7 @@ class Surrogate:
     scale: float
 
     @classmethod
-    def of(cls, task: Task, evidence: Evidence) -> "Surrogate":
+    def of(cls, task: Task, evidence: Evidence, weights: str = WEIGHTS) -> "Surrogate":
         designed = [one for one in evidence.rounds if not one.notes]
         coalitions, payoffs = observations(task.n, evidence.total, designed)
         centre, peak = float(payoffs.mean()), float(np.abs(payoffs).max())
@@ -50,7 +53,7 @@ class Surrogate:
         scale = peak * float((payoffs / peak).std()) if peak else 0.0
         standardized = (payoffs - centre) / (scale or 1.0)
         frame = frame_of(task.n, task.aggregator)
-        fit, errors = tune(frame, coalitions.astype(float), standardized)
+        fit, errors = tune(trained_layers(weights), frame, coalitions.astype(float), standardized)
         errors = errors * caution(coalitions, payoffs) * crowding(task.n)
         return cls(fit, np.maximum(errors, noise_floor(fit)), centre, scale)
 
@@ -64,11 +67,11 @@ class Surrogate:
 
 
 @single_threaded()
-def conclude(task: Task, evidence: Evidence) -> Estimate:
+def conclude(task: Task, evidence: Evidence, weights: str) -> Estimate:
     exact = separate(*observations(task.n, evidence.total, evidence.rounds))
     if exact and exact.certain:
         return from_separable(task, exact)
-    return from_surrogate(task, evidence, Surrogate.of(task, evidence))
+    return from_surrogate(task, evidence, Surrogate.of(task, evidence, weights))
 
 
 def from_separable(task: Task, game: Separable) -> Estimate:

@@ -34,9 +34,9 @@ class State(NamedTuple):
 
 
 @cache
-def trained_layers() -> Layers:
-    """Archived results are verified with these numbers: other ones make a new version of the estimator."""
-    with files(__package__).joinpath("tuner.npz").open("rb") as file, np.load(file) as stored:
+def trained_layers(weights: str) -> Layers:
+    """Archived results are verified with these files. Training again makes a new file and a new version."""
+    with files(__package__).joinpath(weights).open("rb") as file, np.load(file) as stored:
         return {name: stored[name].astype(float) for name in stored}
 
 
@@ -113,9 +113,8 @@ def standard_errors(layers: Layers, state: State, seen: Diagnostics, sources: Fl
     return np.asarray(np.sqrt((blend * sources) @ np.array([0.7, 0.2, 0.1])))
 
 
-def tune(frame: Frame, rows: Floats, payoffs: Floats) -> tuple[Posterior, Floats]:
+def tune(layers: Layers, frame: Frame, rows: Floats, payoffs: Floats) -> tuple[Posterior, Floats]:
     """The tuned fit to standardized payoffs, and the standard errors of its values."""
-    layers = trained_layers()
     state = start(layers, frame, rows)
     for _ in range(STEPS):
         state = step(layers, frame, rows, state, diagnose(fit_with(frame, state.settings, rows, payoffs)))

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from apportion.errors import NotInstalled
 from apportion.games.ledger import Ledger
 from apportion.schema.result import Result
 from apportion.verification import recompute
@@ -30,6 +31,10 @@ _MAX_UNCHECKED_BYTES = 64 * 2**20
 
 class WrongValues(Mismatch):
     """Every file is as it was signed, but the values do not follow from the ledger."""
+
+
+class CannotCheck(Mismatch):
+    """Every file is as it was signed, but this installation lacks the method that made the values."""
 
 
 @dataclass(frozen=True)
@@ -100,7 +105,12 @@ def prove(files: Files, keys: TrustedKeys) -> Proof:
             raise Mismatch(name, "differs from what was signed")
     if not {"result.json", "ledger.jsonl"} <= digests.keys():
         return Proof(manifest, recomputed=False)
-    if faults := recompute(ledger_in(files), Result.model_validate_json(whole(files, "result.json"))):
+    try:
+        faults = recompute(ledger_in(files), Result.model_validate_json(whole(files, "result.json")))
+    except NotInstalled as error:
+        remedy = "upgrade Apportion, or install the plugin that has it"
+        raise CannotCheck("result.json", f"{error}; {remedy}") from None
+    if faults:
         raise WrongValues("result.json", f"does not follow from the ledger: {'; '.join(faults)}")
     return Proof(manifest, recomputed=True)
 
