@@ -108,8 +108,7 @@ class Catalog(Settings):
     @staticmethod
     def _only(wanted: Backend, fitting: list[Declaration], shape: Shape) -> Declaration:
         of_kind = [one for one in fitting if wanted.kind in (None, one.kind)]
-        any_id = wanted.kind in ("mock", "table")
-        matches = [one for one in of_kind if any_id or wanted.model_id in (None, one.model_id)]
+        matches = [one for one in of_kind if wanted.takes_any_id or wanted.model_id in (None, one.model_id)]
         if len(matches) == 1:
             return matches[0]
         field = "config.backend.model_id" if of_kind else "config.backend.kind"

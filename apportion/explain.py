@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from apportion import facts
 from apportion.backends.loading import exclusive
 from apportion.catalog import Catalog
 from apportion.games.driver import anchor_keys, collect, revalue
@@ -34,15 +35,17 @@ def run(plan: Plan, ledger: Ledger) -> Result:
     settings, task = plan.config.explanation, plan.task
     with exclusive(plan.declaration):
         record_method(plan.estimator, task, ledger)
-        session = plan.subject.open(ledger)
-        if "sample" in ledger.facts:
-            evidence = revalue(task.n, session.play, ledger)
+        evaluator = plan.subject.open(ledger)
+        if facts.CLOSED_SAMPLE in ledger:
+            evidence = revalue(task.n, evaluator.play, ledger)
         else:
-            evidence = collect(plan.estimator, task, settings.seed, session.play, ledger)
-        findings = session.findings()
+            evidence = collect(plan.estimator, task, settings.seed, evaluator.play, ledger)
+        findings = evaluator.findings()
         estimate = conclude(ledger)
         curves = (
-            measure_curves(estimate.values, settings.seed, session.play, ledger) if settings.curves else None
+            measure_curves(estimate.values, settings.seed, evaluator.play, ledger)
+            if settings.curves
+            else None
         )
     ledger.flush()
 

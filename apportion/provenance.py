@@ -1,18 +1,19 @@
 """The engine's part of a manifest: what determined the result, without any caller's or server's text."""
 
 import platform
-from collections.abc import Callable
 from functools import cache
 from importlib.metadata import version
 from typing import Any
 
 from pydantic import BaseModel, Field
 
+from apportion import facts
 from apportion.games.ledger import Ledger
 from apportion.report.audit import distinct_evaluations
+from apportion.schema.config import Backend
 from apportion.schema.result import AnswerSource, PlanSummary
+from apportion.schema.settings import Digest, without_free_text
 
-Digest = Callable[[str], str]
 _LIBRARIES = ("apportion", "numpy", "scipy", "sentencex", "icu4py", "regex")
 
 
@@ -44,21 +45,18 @@ class Provenance(BaseModel):
 
 
 def provenance(plan: PlanSummary, ledger: Ledger, digest: Digest) -> Provenance:
-    described = dict(ledger.facts.get("model", {}))
+    described = dict(ledger.get(facts.MODEL) or {})
     libraries = described.pop("libraries", {})
     identity = {key: described.pop(key, None) for key in ("revision", "dtype", "device")}
     settings, n = plan.config.explanation, len(plan.players)
+    backend = signed_backend(plan.config.backend, digest)
     return Provenance(
         estimand=settings.estimand,
         estimator=plan.estimator,
-        estimator_version=ledger.facts.get("method", {}).get("version"),
-        config=_without_free_text(plan.config.model_dump(mode="json"), digest),
-        model=ModelRecord(**plan.config.backend.model_dump(), **identity, details=described),
-        encoders={
-            name.removesuffix(" encoder"): fact
-            for name, fact in ledger.facts.items()
-            if name.endswith(" encoder")
-        },
+        estimator_version=ledger[facts.METHOD]["version"] if facts.METHOD in ledger else None,
+        config=without_free_text(plan.config, digest) | {"backend": backend},
+        model=ModelRecord(**backend, **identity, details=described),
+        encoders={name: ledger[fact] for name, fact in facts.ENCODERS.items() if fact in ledger},
         libraries=_versions() | libraries,
         seed=settings.seed,
         players=n,
@@ -74,18 +72,7 @@ def _versions() -> dict[str, str]:
     return {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES}
 
 
-def _without_free_text(config: dict[str, Any], digest: Digest) -> dict[str, Any]:
-    """The settings outside these four hold only names that the plan checked against a list."""
-
-    def hidden(node: Any, key: str = "") -> Any:
-        if isinstance(node, dict) and key in ("groups", "extra"):
-            return {digest(name): hidden(value) for name, value in node.items()}
-        if isinstance(node, dict):
-            return {name: hidden(value, name) for name, value in node.items()}
-        if isinstance(node, list):
-            return [hidden(value) for value in node]
-        return digest(node) if isinstance(node, str) and key != "value_fn" else node
-
-    for key in ("spans", "groups", "value_options", "terms"):
-        config["explanation"][key] = hidden(config["explanation"][key], key)
-    return config
+def signed_backend(backend: Backend, digest: Digest) -> dict[str, Any]:
+    """The operator's names stand as they are. A caller's own name for a built-in model is digested."""
+    callers_own = backend.takes_any_id and backend.model_id != backend.kind
+    return without_free_text(backend, digest) if callers_own else backend.model_dump()

@@ -1,7 +1,9 @@
 """A job that starts from an archived ledger. It calls the model only for a larger budget or for curves."""
 
+from functools import partial
 from typing import Any, cast
 
+from apportion import facts
 from apportion.backends.declarations import Ability
 from apportion.catalog import Catalog
 from apportion.errors import RequestError
@@ -11,19 +13,12 @@ from apportion.games.surrogate.sampling import designed_limit
 from apportion.plan import Plan, make_plan
 from apportion.schema.config import Explanation
 from apportion.schema.parsing import parse
+from apportion.schema.settings import settings_of
 from apportion.subjects.conversation import ConversationSubject
+from apportion.values.base import Output
 
 FIELD = "explanation"
-# These decide what a coalition's prompt is, or which were drawn.
-_FIXED = ("players", "spans", "roles", "language", "absence_policy", "seed", "noise_repeats")
-_VALUE_SETTINGS = ("value_fn", "value_options", "terms")
-_RESET_WITH = {
-    "estimand": ("estimand_options",),
-    "estimator": ("estimator_options",),
-    "value_fn": ("value_options", "terms", "citations"),
-    "terms": ("value_fn", "value_options", "citations"),
-    "stop": ("top_k",),
-}
+_SETTINGS = settings_of(Explanation)
 
 
 def derive(
@@ -42,21 +37,21 @@ def derive(
     lines: list[bytes] = []
     start = Ledger(sink=lambda new, _: lines.extend(new))
     before, after = parent.config.explanation, child.config.explanation
-    if all(getattr(before, key) == getattr(after, key) for key in _VALUE_SETTINGS):
-        facts = {
-            name: fact
-            for name, fact in ledger.facts.items()
-            if name not in ("method", "curves", "inherited", "sample")
-        }
+    revalued = any(
+        setting.reanalysis == "revalues" and getattr(before, key) != getattr(after, key)
+        for key, setting in _SETTINGS.items()
+    )
+    for fact in facts.every_fact():
+        if fact in ledger and fact.kept_with in ("outputs", None if revalued else "payoffs"):
+            start.once(fact, partial(ledger.__getitem__, fact))
+    if revalued:
+        _inherit_outputs(parent, child, ledger, start)
+    else:
         keys = list(ledger.payoffs)
         outputs = [ledger.outputs[key] for key in keys] if ledger.outputs else None
         start.add_evaluations(keys, list(ledger.payoffs.values()), outputs)
-    else:
-        facts = _outputs_to_value_again(parent, child, ledger)
-    for name, fact in facts.items():
-        start.fact(name, fact.copy)
     if not grows:
-        start.fact("sample", lambda: {"closed": True})
+        start.once(facts.CLOSED_SAMPLE, lambda: {"closed": True})
         for draws in ledger.rounds:
             start.add_round(draws)
     elif child.estimator.continues:
@@ -72,11 +67,12 @@ def _head_start(ledger: Ledger, task: Task) -> Coalitions:
 
 def _plan(parent: Plan, changes: dict[str, Any], catalog: Catalog) -> Plan:
     before = parent.config.explanation.model_dump(mode="json")
-    for key in _FIXED:
-        if changes.get(key, before[key]) != before[key]:
+    changed = [key for key in _SETTINGS if changes.get(key, before[key]) != before[key]]
+    for key in changed:
+        if _SETTINGS[key].reanalysis == "fixed":
             raise RequestError(key, "the stored coalitions depend on this; submit a new job to change it")
-    changed = [key for key, value in changes.items() if before.get(key) != value]
-    dropped = {"curves", *(key for change in changed for key in _RESET_WITH.get(change, ()))}
+    dropped = {key for change in changed for key in _SETTINGS[change].resets}
+    dropped |= {key for key, setting in _SETTINGS.items() if not setting.inherited}
     settings = {key: value for key, value in before.items() if key not in dropped} | changes
     if "budget" not in changes and "estimator" not in changes:
         # `auto` might choose another one for the new settings.
@@ -100,20 +96,19 @@ def _check_same_sample(parent: Plan, child: Plan) -> None:
         raise RequestError("estimand", f"{drawn}, and cannot support another estimand; {remedy}")
 
 
-def _outputs_to_value_again(parent: Plan, child: Plan, ledger: Ledger) -> dict[str, Any]:
-    """The facts from which a run computes new payoffs in place of calling the model."""
+def _inherit_outputs(parent: Plan, child: Plan, ledger: Ledger, start: Ledger) -> None:
+    """Record the facts from which a run computes new payoffs in place of calling the model."""
     had, wants = (cast(ConversationSubject, plan.subject).game.valuation for plan in (parent, child))
-    answer = ledger.facts["answer"]["text"]
+    answer = ledger[facts.ANSWER]["text"]
     stored, needed = had.scored(answer), wants.scored(answer)
     if not (wants.needs <= had.needs and set(needed) <= set(stored)):
         kept = "generated answers" if Ability.GENERATE in had.needs else "the scores of its own answers"
         cause = f"this needs model output that the parent did not store: it kept {kept}"
         raise RequestError(f"{FIELD}.value_fn", f"{cause}; submit a new job")
 
-    def rearranged(output: dict[str, Any]) -> dict[str, Any]:
+    def rearranged(output: Output) -> Output:
         return output | {"logprobs": [output["logprobs"][stored.index(text)] for text in needed]}
 
-    facts = {name: ledger.facts[name] for name in ("model", "answer")}
-    if "repeats" in ledger.facts:
-        facts["repeats"] = list(map(rearranged, ledger.facts["repeats"]))
-    return facts | {"inherited": {key.hex(): rearranged(output) for key, output in ledger.outputs.items()}}
+    if facts.REPEATS in ledger:
+        start.once(facts.REPEATS, lambda: list(map(rearranged, ledger[facts.REPEATS])))
+    start.once(facts.INHERITED, lambda: {key.hex(): rearranged(one) for key, one in ledger.outputs.items()})

@@ -38,8 +38,8 @@ class Generation:
     """Why the server gave no ordinary answer, if it did not."""
 
 
-class LanguageModel(Protocol):
-    """A loaded model. It lives across jobs, and fails with `BackendError` or `RequestError`."""
+class Model(Protocol):
+    """A loaded model of any kind. It lives across jobs, and fails with `BackendError` or `RequestError`."""
 
     def describe(self) -> dict[str, Any]:
         """For the manifest: `revision`, `dtype`, `device`, `libraries` and whatever else sets the numbers."""
@@ -47,6 +47,8 @@ class LanguageModel(Protocol):
     def usage(self) -> dict[str, int]:
         """Running totals since loading, such as `prompt_tokens` and `completion_tokens`."""
 
+
+class LanguageModel(Model, Protocol):
     def answer_text(self, answer: Message) -> str:
         """A logged assistant message, tool calls included, as this model would have written it."""
 

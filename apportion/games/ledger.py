@@ -3,7 +3,8 @@
 import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Generic, Literal, TypeVar
 
 import numpy as np
 
@@ -14,6 +15,17 @@ Sink = Callable[[list[bytes], int], None]
 
 It is also called with no lines while a slow chunk is under way. Raise from it to stop the run.
 """
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Fact(Generic[T]):
+    """The name and type of something that a run finds out once. Its value must be JSON."""
+
+    name: str
+    kept_with: Literal["job", "payoffs", "outputs"] = "job"
+    """A reanalysis inherits it if it inherits these."""
 
 
 def pack(coalitions: Coalitions) -> list[bytes]:
@@ -38,12 +50,15 @@ class Ledger:
         self.rounds: list[Draws] = []
         self.payoffs: dict[bytes, float] = {}
         self.outputs: dict[bytes, Any] = {}
-        self.facts: dict[str, Any] = {}
+        self.parts: dict[str, Ledger] = {}
         self.usage: Counter[str] = Counter()
+        self.facts: dict[str, Any] = {}
+        self._tag: dict[str, str] = {}
         self._sink = sink
         self._pending: list[bytes] = []
         for line in lines:
-            self._read(json.loads(line))
+            record = json.loads(line)
+            (self.part(record["part"]) if "part" in record else self)._read(record)
 
     def add_round(self, draws: Draws) -> None:
         self.rounds.append(draws)
@@ -64,14 +79,39 @@ class Ledger:
             self._write(type="evaluations", coalitions=hexed, payoffs=payoffs, outputs=outputs)
             self.flush()
 
-    def fact(self, name: str, compute: Callable[[], Any]) -> Any:
-        """Something a run finds out once, such as the generated answer. It must be JSON."""
-        if name not in self.facts:
-            self.facts[name] = compute()
+    def __contains__(self, fact: Fact[Any]) -> bool:
+        return fact.name in self.facts
+
+    def __getitem__(self, fact: Fact[T]) -> T:
+        value: T = self.facts[fact.name]
+        return value
+
+    def get(self, fact: Fact[T]) -> T | None:
+        return self.facts.get(fact.name)
+
+    def once(self, fact: Fact[T], compute: Callable[[], T]) -> T:
+        """The recorded fact, which is computed and recorded first if need be."""
+        if fact not in self:
+            self.facts[fact.name] = compute()
             if self._sink:
-                self._write(type="fact", name=name, value=self.facts[name])
+                self._write(type="fact", name=fact.name, value=self[fact])
                 self.flush()
-        return self.facts[name]
+        return self[fact]
+
+    def fact(self, name: str, compute: Callable[[], Any]) -> Any:
+        return self.once(Fact(name), compute)
+
+    def part(self, name: str) -> "Ledger":
+        """The ledger of a further game of the same job. Its lines are among this one's, with its name."""
+
+        def sink(lines: list[bytes], _: int) -> None:
+            self._pending += lines
+            self.checkpoint()
+
+        if name not in self.parts:
+            self.parts[name] = Ledger(sink=sink if self._sink else None)
+            self.parts[name].usage, self.parts[name]._tag = self.usage, {"part": name}
+        return self.parts[name]
 
     def flush(self) -> None:
         if self._pending:
@@ -81,7 +121,7 @@ class Ledger:
         """Give the sink what is new, if only the chance to stop the run."""
         if self._sink:
             lines, self._pending = self._pending, []
-            self._sink(lines, len(self.payoffs))
+            self._sink(lines, sum(len(one.payoffs) for one in (self, *self.parts.values())))
 
     def add_usage(self, counts: Mapping[str, int]) -> None:
         """Count tokens and calls here, so that the totals survive a change of worker."""
@@ -96,7 +136,8 @@ class Ledger:
             self.outputs.setdefault(key, output)
 
     def _write(self, **record: Any) -> None:
-        self._pending.append(json.dumps(record, separators=(",", ":"), allow_nan=False).encode() + b"\n")
+        line = json.dumps(record | self._tag, separators=(",", ":"), allow_nan=False)
+        self._pending.append(line.encode() + b"\n")
 
     def _read(self, record: dict[str, Any]) -> None:
         if record["type"] == "fact":

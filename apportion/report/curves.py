@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from apportion import facts
 from apportion.games.aggregators import Floats
 from apportion.games.driver import Game, evaluate
 from apportion.games.ledger import Ledger, pack
@@ -19,13 +20,15 @@ def measure_curves(values: Floats, seed: int, game: Game, ledger: Ledger) -> Cur
     n = len(values)
     counts = np.linspace(0, n, min(n, _STEPS) + 1).round().astype(int)
 
-    def choose() -> dict[str, list[int] | int]:
+    def choose() -> facts.CurveOrders:
         by_value = np.argsort(-values, kind="stable").tolist()
         shuffled = np.random.default_rng(seed).permutation(n).tolist()
         return {"by_value": by_value, "random": shuffled, "held_before": len(ledger.payoffs)}
 
-    chosen = ledger.fact("curves", choose)
-    by_value, random = (np.argsort(chosen[order]) < counts[:, None] for order in ("by_value", "random"))
+    chosen = ledger.once(facts.CURVES, choose)
+    by_value, random = (
+        np.argsort(order) < counts[:, None] for order in (chosen["by_value"], chosen["random"])
+    )
     keys = pack(np.concatenate([~by_value, ~random, by_value, random]))
     evaluate(game, keys, n, ledger)
     payoffs = np.reshape([ledger.payoffs[key] for key in keys], (2, 2, -1))

@@ -1,9 +1,11 @@
 """How to explain a snapshot. A setting left as null is resolved by the plan."""
 
+from dataclasses import replace
 from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, StrictFloat, StrictInt, model_validator
 
+from apportion.schema.settings import CONVERSATION, Setting
 from apportion.schema.snapshot import Role, Row, Scalar, one_error
 
 Normalizer = Literal["identity", "abs_sum", "min_max", "power_shift"]
@@ -32,13 +34,20 @@ class Section(BaseModel):
 class Backend(Section):
     """Picks one of the models that the operator declared."""
 
-    kind: Name | None = Field(None, examples=["transformers", "api", "mock"])
+    kind: Annotated[Name | None, Setting(verbatim=True)] = Field(
+        None, examples=["transformers", "api", "mock"]
+    )
     model_id: Name | None = Field(None, examples=["HuggingFaceTB/SmolLM2-135M-Instruct"])
+
+    @property
+    def takes_any_id(self) -> bool:
+        """Whether `model_id` is the caller's own name for a built-in model."""
+        return self.kind in ("mock", "table")
 
 
 class Generation(Section):
     max_new_tokens: Count | None = Field(None, description="Default: 64, or enough for the logged answer.")
-    on_refusal: Literal["fail", "compare"] = Field(
+    on_refusal: Annotated[Literal["fail", "compare"], Setting(verbatim=True)] = Field(
         "fail", description="When a server refuses or filters: fail the job, or compare what text there is."
     )
 
@@ -103,12 +112,14 @@ class ValueOptions(Section):
 
 
 class Term(ValueOptions):
-    value_fn: Name
+    value_fn: Annotated[Name, Setting(verbatim=True)]
     weight: Annotated[StrictFloat, Field(ge=-1e9, le=1e9)] = 1.0
 
 
 class Archive(Section):
-    path: Literal[""] | None = Field(None, description='"" keeps no ledger after the job ends.')
+    path: Annotated[Literal[""] | None, Setting(verbatim=True)] = Field(
+        None, description='"" keeps no ledger after the job ends.'
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -118,47 +129,75 @@ class Archive(Section):
         return archive
 
 
+Spans = Annotated[list[NamedSpan], Field(min_length=1, max_length=10_000, fail_fast=True)]
+Roles = Annotated[list[Role], Field(min_length=1, fail_fast=True)]
+Terms = Annotated[list[Term], Field(min_length=1, max_length=8, fail_fast=True)]
+Repeats = Annotated[StrictInt, Field(ge=0, le=20)]
+
+_FREE = Setting(reanalysis="free")
+_FREE_NAMES = Setting(verbatim=True, reanalysis="free")
+_DIVIDES = Setting(subjects=CONVERSATION)
+_DIVIDES_BY_NAME = Setting(verbatim=True, subjects=CONVERSATION)
+_REVALUES = Setting(reanalysis="revalues", subjects=CONVERSATION)
+
+
 class Explanation(Section):
-    estimand: Name = Field("shapley", examples=["shapley", "banzhaf", "beta_shapley", "weighted_banzhaf"])
-    estimand_options: dict[str, StrictFloat] = Field({}, fail_fast=True)
-    estimator: Name = Field("auto", description="`GET /v1/estimators` lists them.")
-    estimator_options: dict[str, Scalar | None] = Field({}, fail_fast=True)
-    budget: Budget = Field(default_factory=Budget)
-    stop: EarlyStop | None = None
+    estimand: Annotated[Name, replace(_FREE_NAMES, resets=("estimand_options",))] = Field(
+        "shapley", examples=["shapley", "banzhaf", "beta_shapley", "weighted_banzhaf"]
+    )
+    estimand_options: Annotated[dict[str, StrictFloat], _FREE_NAMES] = Field({}, fail_fast=True)
+    estimator: Annotated[Name, replace(_FREE_NAMES, resets=("estimator_options",))] = Field(
+        "auto", description="`GET /v1/estimators` lists them."
+    )
+    estimator_options: Annotated[dict[str, Scalar | None], _FREE_NAMES] = Field({}, fail_fast=True)
+    budget: Annotated[Budget, _FREE] = Field(default_factory=Budget)
+    stop: Annotated[EarlyStop | None, replace(_FREE, resets=("top_k",))] = None
     seed: Index = 0
 
-    players: Name | None = Field(None, examples=["tokens", "sentences", "paragraphs", "messages", "spans"])
-    spans: Annotated[list[NamedSpan], Field(min_length=1, max_length=10_000, fail_fast=True)] | None = None
-    roles: Annotated[list[Role], Field(min_length=1, fail_fast=True)] | None = None
-    language: Annotated[str, Field(pattern="^[a-z]{2,3}$")] = Field("en", description="To split sentences.")
-    absence_policy: AbsencePolicy = "delete"
-
-    value_fn: Name | None = Field(None, examples=["tf_logprob", "entailment", "weighted_sum"])
-    value_options: ValueOptions = Field(default_factory=ValueOptions)
-    terms: Annotated[list[Term], Field(min_length=1, max_length=8, fail_fast=True)] | None = Field(
-        None, description="For `weighted_sum`."
+    players: Annotated[Name | None, _DIVIDES_BY_NAME] = Field(
+        None, examples=["tokens", "sentences", "paragraphs", "messages", "spans"]
     )
-    noise_repeats: Annotated[StrictInt, Field(ge=0, le=20)] | None = Field(
+    spans: Annotated[Spans | None, _DIVIDES] = None
+    roles: Annotated[Roles | None, _DIVIDES_BY_NAME] = None
+    language: Annotated[str, Setting(verbatim=True)] = Field(
+        "en", pattern="^[a-z]{2,3}$", description="To split sentences."
+    )
+    absence_policy: Annotated[AbsencePolicy, _DIVIDES_BY_NAME] = "delete"
+
+    value_fn: Annotated[
+        Name | None, replace(_REVALUES, verbatim=True, resets=("value_options", "terms", "citations"))
+    ] = Field(None, examples=["tf_logprob", "entailment", "weighted_sum"])
+    value_options: Annotated[ValueOptions, _REVALUES] = Field(default_factory=ValueOptions)
+    terms: Annotated[Terms | None, replace(_REVALUES, resets=("value_fn", "value_options", "citations"))] = (
+        Field(None, description="For `weighted_sum`.")
+    )
+    noise_repeats: Annotated[Repeats | None, Setting(subjects=CONVERSATION)] = Field(
         None, description="Extra answers to the full prompt, which measure a server's noise."
     )
 
-    normalizer: Normalizer = "identity"
-    normalizer_power: Annotated[StrictFloat, Field(gt=0, le=16)] = Field(
-        1.0, description="For `power_shift`."
+    normalizer: Annotated[Normalizer, _FREE_NAMES] = "identity"
+    normalizer_power: Annotated[StrictFloat, _FREE] = Field(
+        1.0, gt=0, le=16, description="For `power_shift`."
     )
-    top_k: Count | None = Field(None, description="The k of `top_k_probability`. Default: 3.")
-    interactions: Annotated[StrictInt, Field(ge=0, le=1000)] = Field(
-        0, description="How many of the strongest pairwise interactions to report."
+    top_k: Annotated[Count | None, _FREE] = Field(
+        None, description="The k of `top_k_probability`. Default: 3."
     )
-    groups: dict[str, Annotated[list[Reference], Field(fail_fast=True)]] = Field(
+    interactions: Annotated[StrictInt, _FREE] = Field(
+        0, ge=0, le=1000, description="How many of the strongest pairwise interactions to report."
+    )
+    groups: Annotated[dict[str, Annotated[list[Reference], Field(fail_fast=True)]], _FREE] = Field(
         {},
         max_length=1000,
         fail_fast=True,
         description="Themes to total: each lists players by index, name or text.",
     )
-    citations: bool = Field(False, description="An attribution for each sentence of the answer.")
-    curves: bool = Field(False, description="Deletion and insertion curves, at extra evaluations.")
-    archive: Archive = Field(default_factory=Archive)
+    citations: Annotated[bool, replace(_FREE, subjects=CONVERSATION)] = Field(
+        False, description="An attribution for each sentence of the answer."
+    )
+    curves: Annotated[bool, replace(_FREE, inherited=False)] = Field(
+        False, description="Deletion and insertion curves, at extra evaluations."
+    )
+    archive: Annotated[Archive, _FREE] = Field(default_factory=Archive)
 
 
 class Config(Section):

@@ -5,25 +5,24 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, Generic, TypeVar
 
+from apportion import facts
+from apportion.backends.base import Model
 from apportion.backends.declarations import Declaration, Shape
 from apportion.backends.loading import load
 from apportion.catalog import Catalog
 from apportion.errors import BackendError, RequestError
 from apportion.games.driver import Chunk
 from apportion.games.estimator import Coalitions
-from apportion.games.ledger import Ledger
+from apportion.games.ledger import Fact, Ledger
 from apportion.prompts.snapshots import ignored_keys
 from apportion.schema.config import Backend, Config, Explanation
 from apportion.schema.request import Request
 from apportion.schema.result import AnswerSource, Label, Reproduction, TokenEstimate
+from apportion.schema.settings import settings_of
 
-# Settings that say how to divide and value text.
-_TEXT_SETTINGS = (
-    "players", "spans", "roles", "absence_policy", "value_fn", "value_options", "terms", "citations",
-    "noise_repeats",
-)  # fmt: skip
+M = TypeVar("M", bound=Model)
 
 
 @dataclass(frozen=True)
@@ -53,7 +52,7 @@ class Findings:
     notes: list[str] = field(default_factory=list)
 
 
-class Session(ABC):
+class Evaluator(ABC, Generic[M]):
     """One run's use of a model. It loads the model only if the ledger lacks something."""
 
     def __init__(self, declaration: Declaration, ledger: Ledger) -> None:
@@ -61,19 +60,19 @@ class Session(ABC):
         self._counted: Counter[str] = Counter()
 
     @cached_property
-    def model(self) -> Any:
-        model = load(self.declaration)
+    def model(self) -> M:
+        model: M = load(self.declaration)
         self._counted = Counter(model.usage())
-        self.record_identity("model", model.describe())
+        self.record_identity(facts.MODEL, model.describe())
         return model
 
-    def record_identity(self, fact: str, description: dict[str, Any]) -> None:
+    def record_identity(self, fact: Fact[dict[str, Any]], description: dict[str, Any]) -> None:
         """Payoffs from two different models must never meet in one ledger."""
-        recorded = self.ledger.fact(fact, lambda: description)
+        recorded = self.ledger.once(fact, lambda: description)
         for key in ("model_id", "revision", "dtype", "settings"):
             if recorded.get(key) != description.get(key):
                 raise BackendError(
-                    f"the {key} of the {fact} changed since this ledger began; submit a new job"
+                    f"the {key} of the {fact.name} changed since this ledger began; submit a new job"
                 )
 
     def count_usage(self) -> None:
@@ -106,19 +105,18 @@ class Subject(ABC):
         if ignored := ignored_keys(request.snapshot):
             named = ", ".join(key[:40] for key in ignored[:20])
             self.notes.append(f"These keys of the snapshot are not sent to the model: {named}.")
-        if shape != "conversation":
-            self._refuse_text_settings(shape)
+        self._refuse_foreign_settings(shape)
 
     @abstractmethod
     def cost(self, evaluations: int) -> Cost:
         """Raises `RequestError` past one of the operator's limits."""
 
     @abstractmethod
-    def open(self, ledger: Ledger) -> Session: ...
+    def open(self, ledger: Ledger) -> Evaluator[Any]: ...
 
-    def _refuse_text_settings(self, shape: Shape) -> None:
-        defaults = Explanation()
-        for key in _TEXT_SETTINGS:
-            if getattr(self.config.explanation, key) != getattr(defaults, key):
-                remedy = f"this applies to conversations, not to {shape} snapshots; remove it"
-                raise RequestError(f"config.explanation.{key}", remedy)
+    def _refuse_foreign_settings(self, shape: Shape) -> None:
+        asked, defaults = self.config.explanation, Explanation()
+        for key, setting in settings_of(Explanation).items():
+            if shape not in setting.subjects and getattr(asked, key) != getattr(defaults, key):
+                cause = f"this applies to {' and '.join(setting.subjects)}s, not to {shape} snapshots"
+                raise RequestError(f"config.explanation.{key}", f"{cause}; remove it")

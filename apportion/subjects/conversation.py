@@ -12,8 +12,8 @@ from apportion.prompts.plain import plain_answer
 from apportion.prompts.snapshots import characters, read_conversation
 from apportion.schema.request import Request
 from apportion.schema.result import TokenEstimate
-from apportion.subjects.base import Cost, Session, Subject
-from apportion.subjects.conversation_session import ConversationGame, ConversationSession
+from apportion.subjects.base import Cost, Subject
+from apportion.subjects.conversation_evaluator import ConversationEvaluator, ConversationGame
 from apportion.values.registry import WEIGHTED_SUM, Valuation
 
 FIELD = "config.explanation"
@@ -81,8 +81,8 @@ class ConversationSubject(Subject):
             raise RequestError(f"{FIELD}.budget", f"this needs about {total} tokens, over {limit}; {remedy}")
         return Cost(calls + extra_calls, tokens)
 
-    def open(self, ledger: Ledger) -> Session:
-        return ConversationSession(self.game, self.declaration, ledger)
+    def open(self, ledger: Ledger) -> ConversationEvaluator:
+        return ConversationEvaluator(self.game, self.declaration, ledger)
 
     def _check_lengths(self, prompt: Conversation) -> None:
         limits = self.catalog.limits

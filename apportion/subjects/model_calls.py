@@ -7,7 +7,7 @@ from apportion.backends.declarations import Ability
 from apportion.errors import BackendError
 from apportion.prompts.conversation import Conversation
 from apportion.schema import config
-from apportion.subjects.base import Session
+from apportion.subjects.base import Evaluator
 from apportion.values.base import Output
 
 # A model serves one call at a time, and answers are not saved until they are scored too.
@@ -15,8 +15,10 @@ _BOTH_AT_ONCE = 32
 
 
 class ModelCalls:
-    def __init__(self, session: Session, generation: config.Generation, full_prompt: Conversation) -> None:
-        self._session, self._generation, self._full_prompt = session, generation, full_prompt
+    def __init__(
+        self, evaluator: Evaluator[LanguageModel], generation: config.Generation, full_prompt: Conversation
+    ) -> None:
+        self._evaluator, self._generation, self._full_prompt = evaluator, generation, full_prompt
 
     def stream(
         self,
@@ -28,11 +30,11 @@ class ModelCalls:
         if not prompts:
             return
         for chunk in self._generate_then_score(prompts, needs, scored, draft):
-            self._session.count_usage()
+            self._evaluator.count_usage()
             if chunk:
                 yield chunk
             else:
-                self._session.ledger.checkpoint()
+                self._evaluator.ledger.checkpoint()
 
     def of_full_prompt(
         self, needs: frozenset[Ability], scored: Sequence[str], times: int = 1
@@ -64,14 +66,14 @@ class ModelCalls:
     def _score(
         self, prompts: Sequence[Conversation], needs: frozenset[Ability], scored: Sequence[str]
     ) -> Stream[Output]:
-        model: LanguageModel = self._session.model
+        model = self._evaluator.model
         for chunk in model.score(prompts, scored, self._full_prompt if Ability.DIVERGENCE in needs else None):
             yield [(index, _scored(scores)) for index, scores in chunk]
 
     def _generate(
         self, prompts: Sequence[Conversation], needs: frozenset[Ability], draft: str | None
     ) -> Stream[Output]:
-        model: LanguageModel = self._session.model
+        model = self._evaluator.model
         logprobs = Ability.GENERATE_LOGPROBS in needs
         limit = self._generation.max_new_tokens or 0
         for chunk in model.generate(prompts, limit, logprobs=logprobs, draft=draft):

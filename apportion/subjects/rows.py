@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from apportion.backends.declarations import PredictionModel
+from apportion.backends.prediction import PredictionEndpoint
 from apportion.catalog import Catalog
 from apportion.errors import RequestError
 from apportion.games.driver import Chunk
@@ -13,7 +14,7 @@ from apportion.games.ledger import Ledger
 from apportion.schema.request import Request
 from apportion.schema.result import Label
 from apportion.schema.snapshot import Row
-from apportion.subjects.base import Cost, Session, Subject
+from apportion.subjects.base import Cost, Evaluator, Subject
 
 _CELLS_IN_MEMORY = 2_000_000
 
@@ -44,11 +45,11 @@ class RowsSubject(Subject):
             )
         return Cost(model_calls=rows)
 
-    def open(self, ledger: Ledger) -> Session:
-        return _RowsSession(self, ledger)
+    def open(self, ledger: Ledger) -> Evaluator[PredictionEndpoint]:
+        return _RowsEvaluator(self, ledger)
 
 
-class _RowsSession(Session):
+class _RowsEvaluator(Evaluator[PredictionEndpoint]):
     def __init__(self, subject: RowsSubject, ledger: Ledger) -> None:
         super().__init__(subject.declaration, ledger)
         self._subject = subject

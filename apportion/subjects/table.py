@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from apportion.backends.table import Table
 from apportion.catalog import Catalog
 from apportion.errors import RequestError
 from apportion.games.driver import Chunk
@@ -11,7 +12,7 @@ from apportion.games.estimator import Coalitions
 from apportion.games.ledger import Ledger
 from apportion.schema.request import Request
 from apportion.schema.result import Label
-from apportion.subjects.base import Cost, Session, Subject
+from apportion.subjects.base import Cost, Evaluator, Subject
 
 
 class TableSubject(Subject):
@@ -29,11 +30,11 @@ class TableSubject(Subject):
     def cost(self, evaluations: int) -> Cost:
         return Cost(model_calls=0)
 
-    def open(self, ledger: Ledger) -> Session:
-        return _TableSession(self, ledger)
+    def open(self, ledger: Ledger) -> Evaluator[Table]:
+        return _TableEvaluator(self, ledger)
 
 
-class _TableSession(Session):
+class _TableEvaluator(Evaluator[Table]):
     def __init__(self, subject: TableSubject, ledger: Ledger) -> None:
         super().__init__(subject.declaration, ledger)
         self._payoffs = subject.payoffs

@@ -9,7 +9,7 @@ import pytest
 from apportion import BackendError, RequestError, ShapleyAggregator, estimate
 from apportion.games.driver import Chunk, collect
 from apportion.games.estimator import Draws, Task
-from apportion.games.ledger import Ledger, pack, unpack
+from apportion.games.ledger import Fact, Ledger, pack, unpack
 from apportion.games.registry import estimators
 from tests.games.known_games import Watched
 
@@ -67,16 +67,29 @@ def test_a_stored_ledger_wins_over_new_draws_and_later_writes():
     assert evidence.note("tags").tolist() == [7, 8, 9]
     assert game.asked == [bytes([0, 1, 1])]
     assert ledger.outputs[b"\x07"] == "b"
-    assert ledger.fact("answer", lambda: "No") == "Yes"
+    assert ledger.once(Fact("answer"), lambda: "No") == "Yes"
 
 
 def test_the_ledger_writes_the_format_that_it_reads():
     lines = []
     ledger = Ledger(sink=lambda new, _: lines.extend(new))
-    ledger.fact("answer", lambda: "Yes")
+    ledger.once(Fact("answer"), lambda: "Yes")
     ledger.add_round(Draws(unpack([b"\x01", b"\x06", b"\x01"], 3), {"tags": np.array([7, 8, 9])}))
     ledger.add_evaluations([b"\x00", b"\x07"], [10.0, 17.0], ["a", "b"])
     assert lines == STORED[:3]
+
+
+def test_a_part_keeps_its_own_game_among_the_same_lines():
+    lines, counts = [], []
+    ledger = Ledger(sink=lambda new, count: (lines.extend(new), counts.append(count)))
+    for one, payoff in ((ledger, 1.0), (ledger.part("zoom"), 2.0)):
+        one.add_usage({"calls": 1})
+        one.once(Fact("payoff"), payoff.conjugate)
+        one.add_evaluations([b"\x01"], [payoff])
+    again = Ledger(lines)
+    assert (again.payoffs, again[Fact("payoff")]) == ({b"\x01": 1.0}, 1.0)
+    assert (again.part("zoom").payoffs, again.part("zoom")[Fact("payoff")]) == ({b"\x01": 2.0}, 2.0)
+    assert (counts[-1], again.usage, ledger.usage) == (2, {"calls": 2}, {"calls": 2})
 
 
 def test_a_sink_hears_of_every_chunk_and_can_stop_the_run():

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import stdev
-from typing import Any
 
 import numpy as np
 
-from apportion.backends.base import Stream
+from apportion import facts
+from apportion.backends.base import LanguageModel, Stream
 from apportion.backends.declarations import Ability, Declaration
 from apportion.catalog import Encoders
 from apportion.errors import BackendError
@@ -24,7 +24,7 @@ from apportion.prompts.segmentation import sentences
 from apportion.prompts.snapshots import characters
 from apportion.schema.config import Config, ValueOptions
 from apportion.schema.result import Reproduction
-from apportion.subjects.base import Findings, Sentence, Session
+from apportion.subjects.base import Evaluator, Findings, Sentence
 from apportion.subjects.model_calls import ModelCalls
 from apportion.values.base import Context, Output, Payoffs
 from apportion.values.encoder import load_encoder
@@ -47,15 +47,14 @@ class ConversationGame:
     encoders: Encoders
 
 
-class ConversationSession(Session):
+class ConversationEvaluator(Evaluator[LanguageModel]):
     def __init__(self, game: ConversationGame, declaration: Declaration, ledger: Ledger) -> None:
         super().__init__(declaration, ledger)
         self._game, self._settings = game, game.config.explanation
         self._renderer = Renderer(game.prompt, game.players, self._settings.absence_policy)
         self._calls = ModelCalls(self, game.config.generation, game.prompt)
-        answer = ledger.fact("answer", self._find_answer)
-        self._answer: str = answer["text"]
-        self._token_offsets: list[int] = answer["token_offsets"]
+        answer = ledger.once(facts.ANSWER, self._find_answer)
+        self._answer, self._token_offsets = answer["text"], answer["token_offsets"]
         self._scored = game.valuation.scored(self._answer)
         self._encoders = {name for one in game.valuation.summands if (name := one.function.encoder)}
         self._by_prompt: dict[bytes, Output] = {}
@@ -89,7 +88,7 @@ class ConversationSession(Session):
         for name in sorted(self._encoders):
             source = getattr(game.encoders, name)
             identity = {"model_id": source.model_id, "revision": load_encoder(source).revision}
-            self.record_identity(f"{name} encoder", identity)
+            self.record_identity(facts.ENCODERS[name], identity)
 
         def context(options: ValueOptions, field: str) -> Context:
             fixed = (self._answer, self._token_offsets, self._scored, game.documents, game.encoders)
@@ -97,7 +96,7 @@ class ConversationSession(Session):
 
         return game.valuation.build(context)
 
-    def _find_answer(self) -> dict[str, Any]:
+    def _find_answer(self) -> facts.Answer:
         game = self._game
         if game.logged:
             text = self.model.answer_text(game.logged)
@@ -112,7 +111,7 @@ class ConversationSession(Session):
         return {"text": text, "token_offsets": self.model.token_offsets(text) if scores else []}
 
     def _outputs(self, coalitions: Coalitions) -> Stream[Output]:
-        inherited = self.ledger.facts.get("inherited", {})
+        inherited = self.ledger.get(facts.INHERITED) or {}
         keys = pack(coalitions)
         yield [(row, inherited[key.hex()]) for row, key in enumerate(keys) if key.hex() in inherited]
         # In this order neighbours share their longest prefixes. The full prompt is first: if it is
@@ -149,10 +148,10 @@ class ConversationSession(Session):
         n = len(self._game.players)
         if count := self._settings.noise_repeats:
             needs = self._game.valuation.needs
-            repeats = self.ledger.fact(
-                "repeats", lambda: self._calls.of_full_prompt(needs, self._scored, count)
+            repeats = self.ledger.once(
+                facts.REPEATS, lambda: self._calls.of_full_prompt(needs, self._scored, count)
             )
-            self.ledger.fact("repeat payoffs", lambda: self._payoffs(repeats))
+            self.ledger.once(facts.REPEAT_PAYOFFS, lambda: list(self._payoffs(repeats)))
         text, payoffs = self.ledger.outputs[anchor_keys(n)[1]]["text"], full_prompt_payoffs(n, self.ledger)
         return Reproduction(
             answer=text,

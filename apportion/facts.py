@@ -1,0 +1,52 @@
+"""What a run finds out once and keeps in its ledger. Released names and keys never change their meaning."""
+
+from typing import Any, TypedDict
+
+from apportion.catalog import Encoders
+from apportion.games.ledger import Fact
+from apportion.values.base import Output
+
+
+class Method(TypedDict):
+    estimator: str
+    version: int
+    players: int
+    budget: int
+    estimand: str
+    estimand_options: dict[str, float]
+    options: dict[str, Any]
+    interactions: int
+    top_k: int
+    stop: dict[str, Any] | None
+
+
+class Answer(TypedDict):
+    text: str
+    token_offsets: list[int]
+
+
+class CurveOrders(TypedDict):
+    by_value: list[int]
+    random: list[int]
+    held_before: int
+    """How many coalitions the ledger held before the curves."""
+
+
+METHOD = Fact[Method]("method")
+MODEL = Fact[dict[str, Any]]("model", kept_with="outputs")
+ANSWER = Fact[Answer]("answer", kept_with="outputs")
+ENCODERS = {
+    name: Fact[dict[str, Any]](f"{name} encoder", kept_with="payoffs") for name in Encoders.model_fields
+}
+REPEATS = Fact[list[Output]]("repeats", kept_with="payoffs")
+"""Further outputs for the full prompt, which show a server's noise."""
+REPEAT_PAYOFFS = Fact[list[float]]("repeat payoffs", kept_with="payoffs")
+CURVES = Fact[CurveOrders]("curves")
+INHERITED = Fact[dict[str, Output]]("inherited")
+"""A parent job's outputs by coalition, to be valued again."""
+CLOSED_SAMPLE = Fact[dict[str, bool]]("sample")
+"""Present when the rounds are a parent job's, and nothing more is drawn."""
+
+
+def every_fact() -> list[Fact[Any]]:
+    return [*(one for one in globals().values() if isinstance(one, Fact)), *ENCODERS.values()]

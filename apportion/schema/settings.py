@@ -1,0 +1,52 @@
+"""What a setting says about itself, beside its type: `seed: Annotated[int, Setting(...)]`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, Literal, get_args
+
+from pydantic import BaseModel
+
+from apportion.backends.declarations import Shape
+
+Digest = Callable[[str], str]
+
+
+@dataclass(frozen=True)
+class Setting:
+    """A field without one has these defaults, which are the safe ones."""
+
+    verbatim: bool = False
+    """Its text is one of a list of names, so a manifest may show it. Any other text is digested."""
+    reanalysis: Literal["fixed", "revalues", "free"] = "fixed"
+    """`fixed` decides the prompts or the draws. `revalues` decides what payoff a model's output has."""
+    resets: tuple[str, ...] = ()
+    """The settings that go back to their defaults when a reanalysis changes this one."""
+    inherited: bool = True
+    """Whether a reanalysis takes it from its parent."""
+    subjects: tuple[Shape, ...] = get_args(Shape)
+
+
+CONVERSATION: tuple[Shape, ...] = ("conversation",)
+
+
+@cache
+def settings_of(section: type[BaseModel]) -> dict[str, Setting]:
+    return {
+        name: next((one for one in field.metadata if isinstance(one, Setting)), Setting())
+        for name, field in section.model_fields.items()
+    }
+
+
+def without_free_text(node: Any, digest: Digest) -> Any:
+    """A section as JSON, with a digest in place of each string and each key that a caller chose."""
+    if isinstance(node, BaseModel):
+        return {
+            name: getattr(node, name) if setting.verbatim else without_free_text(getattr(node, name), digest)
+            for name, setting in settings_of(type(node)).items()
+        }
+    if isinstance(node, dict):
+        return {digest(key): without_free_text(value, digest) for key, value in node.items()}
+    if isinstance(node, list):
+        return [without_free_text(value, digest) for value in node]
+    return digest(node) if isinstance(node, str) else node
