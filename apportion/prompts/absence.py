@@ -1,6 +1,6 @@
 """Renders coalitions as conversations, under an absence policy."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise, repeat
 
 import numpy as np
@@ -36,6 +36,14 @@ class Renderer:
         ]
         return [self._conversation._replace(messages=messages) for messages in zip(*columns, strict=False)]
 
+    def marked(self, mark: Callable[[int, str], str]) -> Conversation:
+        """The full conversation, with each stretch that goes when player i is absent as `mark(i, text)`."""
+        messages = [
+            self._layouts[index].marked(mark) if index in self._layouts else message
+            for index, message in enumerate(self._conversation.messages)
+        ]
+        return self._conversation._replace(messages=tuple(messages))
+
 
 class _Layout:
     """One message as pieces, each a player's or always present, and the whitespace between them."""
@@ -68,6 +76,16 @@ class _Layout:
         distinct = {key: row for row, key in enumerate(keys)}
         rendered = {key: self._message_with(present[row]) for key, row in distinct.items()}
         return [rendered[key] for key in keys]
+
+    def marked(self, mark: Callable[[int, str], str]) -> Message:
+        if not len(self._texts):
+            return self._message
+        texts = [
+            text if owner == _ALWAYS else mark(self._players[owner], text)
+            for owner, text in zip(self._owners, self._texts, strict=True)
+        ]
+        body = "".join(text + gap for text, gap in zip(texts, [*self._gaps, ""], strict=True))
+        return self._message._replace(content=self._edges[0] + body + self._edges[1])
 
     def _message_with(self, present: NDArray[np.bool_]) -> Message:
         if present.all():
