@@ -25,6 +25,13 @@ class Answer(TypedDict):
     token_offsets: list[int]
 
 
+class Claim(TypedDict):
+    """A stretch of the answer that gets a citation."""
+
+    start: int
+    end: int
+
+
 class CurveOrders(TypedDict):
     by_value: list[int]
     random: list[int]
@@ -35,6 +42,7 @@ class CurveOrders(TypedDict):
 METHOD = Fact[Method]("method")
 MODEL = Fact[dict[str, Any]]("model", kept_with="outputs")
 ANSWER = Fact[Answer]("answer", kept_with="outputs")
+CLAIMS = Fact[list[Claim]]("claims", kept_with="outputs")
 ENCODERS = {
     name: Fact[dict[str, Any]](f"{name} encoder", kept_with="payoffs") for name in Encoders.model_fields
 }

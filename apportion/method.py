@@ -3,6 +3,7 @@
 from dataclasses import asdict, replace
 from typing import Any
 
+from apportion import facts
 from apportion.errors import BackendError, NotInstalled
 from apportion.games.aggregators import ESTIMANDS, estimand_options, make_aggregator
 from apportion.games.driver import anchor_keys, recorded_evidence
@@ -12,7 +13,7 @@ from apportion.games.registry import find
 
 
 def record_method(estimator: Estimator, task: Task, ledger: Ledger) -> None:
-    method = {
+    method: facts.Method = {
         "estimator": estimator.name,
         "version": estimator.version,
         "players": task.n,
@@ -22,15 +23,15 @@ def record_method(estimator: Estimator, task: Task, ledger: Ledger) -> None:
         "options": dict(task.options),
         "interactions": task.interactions,
         "top_k": task.top_k,
-        "stop": task.stop and asdict(task.stop),
+        "stop": asdict(task.stop) if task.stop else None,
     }
-    if ledger.fact("method", lambda: method) != method:
+    if ledger.once(facts.METHOD, lambda: method) != method:
         raise BackendError("the estimator changed since this job began; submit it again")
 
 
 def recorded_method(ledger: Ledger) -> tuple[Estimator, Task]:
     """Raises `NotInstalled` for a ledger from a later release, or from a plugin that is missing."""
-    method: dict[str, Any] = ledger.facts["method"]
+    method = ledger[facts.METHOD]
     estimator = find(method["estimator"], method["version"])
     if method["estimand"] not in ESTIMANDS:
         raise NotInstalled(f"the estimand {method['estimand']} is not installed")
@@ -42,11 +43,12 @@ def recorded_method(ledger: Ledger) -> tuple[Estimator, Task]:
 
 def full_prompt_payoffs(n: int, ledger: Ledger) -> list[float]:
     """The full coalition's payoff, then that of each repeat."""
-    return [ledger.payoffs[anchor_keys(n)[1]], *ledger.facts.get("repeat payoffs", ())]
+    return [ledger.payoffs[anchor_keys(n)[1]], *(ledger.get(facts.REPEAT_PAYOFFS) or ())]
 
 
-def conclude(ledger: Ledger) -> Estimate:
-    """A finished ledger's values. Needs no model and draws nothing."""
+def conclude(ledger: Ledger, **changes: Any) -> Estimate:
+    """A finished ledger's values. Needs no model and draws nothing. `changes` are to its task."""
     estimator, task = recorded_method(ledger)
     evidence = recorded_evidence(task.n, ledger.rounds, ledger.payoffs)
-    return estimator.conclude(task, replace(evidence, repeats=tuple(full_prompt_payoffs(task.n, ledger))))
+    repeats = tuple(full_prompt_payoffs(task.n, ledger))
+    return estimator.conclude(replace(task, **changes), replace(evidence, repeats=repeats))

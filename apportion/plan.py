@@ -5,16 +5,16 @@ from decimal import Decimal
 
 from apportion.backends.declarations import Declaration
 from apportion.catalog import Catalog
-from apportion.errors import NotInstalled, RequestError
+from apportion.errors import RequestError
 from apportion.games.aggregators import estimand_options, make_aggregator
 from apportion.games.estimator import Estimator, Stop, Task
-from apportion.games.registry import find, resolve
+from apportion.games.registry import resolve
 from apportion.report.curves import curve_evaluations
 from apportion.report.groups import theme_members
 from apportion.schema.config import Budget, Config, Explanation
 from apportion.schema.request import Request
 from apportion.schema.result import PlanSummary
-from apportion.subjects.base import Cost, Subject
+from apportion.subjects.base import Cost, Stored, Subject
 from apportion.subjects.conversation import ConversationSubject
 from apportion.subjects.rows import RowsSubject
 from apportion.subjects.table import TableSubject
@@ -28,14 +28,15 @@ DEFAULT_TOP_K = 3
 class Plan:
     request: Request
     config: Config
-    """With every default filled in. Planning again with it gives the same plan."""
+    """With every default filled in."""
     subject: Subject
     estimator: Estimator
     task: Task
-    themes: dict[str, list[int]]
     evaluations: int
     """At most, with those for curves."""
     cost: Cost
+    stored: PlanSummary | None = None
+    """The summary with which the job was accepted, if that was earlier."""
 
     @property
     def declaration(self) -> Declaration:
@@ -46,7 +47,7 @@ class Plan:
         return [*self.subject.notes, *filter(None, [self.estimator.caveat])]
 
     def summary(self) -> PlanSummary:
-        return PlanSummary(
+        return self.stored or PlanSummary(
             players=self.subject.labels,
             config=self.config,
             estimator=self.estimator.name,
@@ -59,22 +60,41 @@ class Plan:
             answer_source=self.subject.answer_source,
             stand_in=self.subject.stand_in,
             notes=self.notes,
+            rules=self.subject.rules,
+            fingerprint=self.subject.fingerprint,
         )
 
 
-def make_plan(request: Request, catalog: Catalog, stored: PlanSummary | None = None) -> Plan:
-    """Raises `RequestError` for anything that can be known to fail beforehand.
+def make_plan(request: Request, catalog: Catalog) -> Plan:
+    """Raises `RequestError` for anything that can be known to fail beforehand."""
+    return plan_subject(request, make_subject(request, catalog))
 
-    `stored` is the plan with which the job was accepted. Its estimator and version hold.
-    """
-    subject = _subject(request, catalog)
+
+def make_subject(request: Request, catalog: Catalog, stored: Stored | None = None) -> Subject:
+    subject: Subject
+    if request.snapshot.payoffs is not None:
+        subject = TableSubject(request, catalog)
+    elif request.snapshot.features is not None:
+        subject = RowsSubject(request, catalog)
+    else:
+        subject = ConversationSubject(request, catalog, stored)
+    if stored:
+        subject.rules, subject.notes, subject.stored = stored.rules, stored.notes, stored
+    return subject
+
+
+def plan_subject(
+    request: Request,
+    subject: Subject,
+    pinned: Estimator | None = None,
+    sample: int | None = None,
+    stored: PlanSummary | None = None,
+) -> Plan:
+    """`pinned` and `sample` are what an earlier plan made of the estimator and the budget. They win."""
     asked, n = subject.config.explanation, len(subject.labels)
-    budget = _budget(asked, n, catalog.limits.evaluations)
+    budget = _budget(asked, n, subject.catalog.limits.evaluations)
     try:
-        pinned = find(stored.estimator, stored.estimator_version) if stored else None
-        estimator, task = resolve(asked.estimator, _task(asked, n, _evaluations(budget, n)), pinned)
-    except NotInstalled as error:
-        raise RequestError(f"{FIELD}.estimator", f"{error}; install it, or submit the job again") from None
+        estimator, task = resolve(asked.estimator, _task(asked, n, sample or _evaluations(budget, n)), pinned)
     except RequestError as error:
         raise RequestError(f"{FIELD}.{error.field}", error.message) from None
     resolved = {
@@ -85,16 +105,8 @@ def make_plan(request: Request, catalog: Catalog, stored: PlanSummary | None = N
     }
     config = subject.config.model_copy(update={"explanation": asked.model_copy(update=resolved)})
     evaluations = min(task.budget + (curve_evaluations(n) if asked.curves else 0), 2**n)
-    themes = theme_members(asked.groups, subject.labels)
-    return Plan(request, config, subject, estimator, task, themes, evaluations, subject.cost(evaluations))
-
-
-def _subject(request: Request, catalog: Catalog) -> Subject:
-    if request.snapshot.payoffs is not None:
-        return TableSubject(request, catalog)
-    if request.snapshot.features is not None:
-        return RowsSubject(request, catalog)
-    return ConversationSubject(request, catalog)
+    theme_members(asked.groups, subject.labels)
+    return Plan(request, config, subject, estimator, task, evaluations, subject.cost(evaluations), stored)
 
 
 def _budget(asked: Explanation, n: int, limit: int) -> Budget:

@@ -1,6 +1,7 @@
-"""A job that starts from an archived ledger. It calls the model only for a larger budget or for curves."""
+"""A job that starts from an archived ledger. It calls the model only to draw more, or for curves."""
 
 from functools import partial
+from math import inf
 from typing import Any, cast
 
 from apportion import facts
@@ -9,11 +10,14 @@ from apportion.catalog import Catalog
 from apportion.errors import RequestError
 from apportion.games.estimator import Coalitions, Draws, Task
 from apportion.games.ledger import Ledger, unpack
+from apportion.games.registry import estimators
 from apportion.games.surrogate.sampling import designed_limit
-from apportion.plan import Plan, make_plan
+from apportion.plan import Plan, make_subject, plan_subject
+from apportion.report.audit import distinct_evaluations
 from apportion.schema.config import Explanation
 from apportion.schema.parsing import parse
 from apportion.schema.settings import settings_of
+from apportion.subjects.base import Stored
 from apportion.subjects.conversation import ConversationSubject
 from apportion.values.base import Output
 
@@ -27,8 +31,8 @@ def derive(
     """The child's plan and the ledger that it starts from. `changes` is a partial `config.explanation`."""
     try:
         child = _plan(parent, changes, catalog)
-        grows = child.task.budget > parent.task.budget
-        if not grows:
+        draws_more = child.task.budget > parent.task.budget or _asks_for_more(parent, child, ledger)
+        if not draws_more:
             _check_same_sample(parent, child)
     except RequestError as error:
         field = error.field.removeprefix(f"config.{FIELD}.")
@@ -50,7 +54,7 @@ def derive(
         keys = list(ledger.payoffs)
         outputs = [ledger.outputs[key] for key in keys] if ledger.outputs else None
         start.add_evaluations(keys, list(ledger.payoffs.values()), outputs)
-    if not grows:
+    if not draws_more:
         start.once(facts.CLOSED_SAMPLE, lambda: {"closed": True})
         for draws in ledger.rounds:
             start.add_round(draws)
@@ -66,23 +70,36 @@ def _head_start(ledger: Ledger, task: Task) -> Coalitions:
 
 
 def _plan(parent: Plan, changes: dict[str, Any], catalog: Catalog) -> Plan:
-    before = parent.config.explanation.model_dump(mode="json")
-    changed = [key for key in _SETTINGS if changes.get(key, before[key]) != before[key]]
+    before = parent.config.explanation
+    asked = parse(Explanation, changes)
+    changed = [key for key in changes if getattr(asked, key) != getattr(before, key)]
     for key in changed:
         if _SETTINGS[key].reanalysis == "fixed":
             raise RequestError(key, "the stored coalitions depend on this; submit a new job to change it")
-    dropped = {key for change in changed for key in _SETTINGS[change].resets}
-    dropped |= {key for key, setting in _SETTINGS.items() if not setting.inherited}
-    settings = {key: value for key, value in before.items() if key not in dropped} | changes
-    if "budget" not in changes and "estimator" not in changes:
-        # `auto` might choose another one for the new settings.
-        settings = (
-            settings
-            | {"estimator": parent.estimator.name, "estimator_options": parent.task.options}
-            | changes
-        )
-    config = parent.config.model_copy(update={"explanation": parse(Explanation, settings)})
-    return make_plan(parent.request.model_copy(update={"config": config}), catalog)
+    reset = {key for change in changed for key in _SETTINGS[change].resets}
+    kept = [key for key, one in _SETTINGS.items() if one.inherited and key not in {*reset, *changes}]
+    settings = asked.model_copy(update={key: getattr(before, key) for key in kept})
+    request = parent.request.model_copy(
+        update={"config": parent.config.model_copy(update={"explanation": settings})}
+    )
+    old = parent.subject
+    subject = make_subject(request, catalog, old.stored or Stored(old.rules, old.labels, old.notes))
+    sample = parent.task.budget
+    if "budget" in changed:
+        child = plan_subject(request, subject)
+        if child.task.budget != sample:
+            return child
+    # The setting stays `auto`, but for the same sample it must not choose another estimator.
+    same = "estimator" not in changed
+    return plan_subject(request, subject, estimators()[parent.estimator.name] if same else None, sample)
+
+
+def _asks_for_more(parent: Plan, child: Plan, ledger: Ledger) -> bool:
+    """Whether the parent ended before its budget, on conditions that do not imply the child's."""
+    was, now = parent.task.stop, child.task.stop
+    if not was or min(parent.task.budget, child.task.budget) <= distinct_evaluations(parent.task.n, ledger):
+        return False
+    return not now or (now.tolerance or inf) < (was.tolerance or inf) or now.top_k not in (None, was.top_k)
 
 
 def _check_same_sample(parent: Plan, child: Plan) -> None:

@@ -52,7 +52,7 @@ class Ledger:
         self.outputs: dict[bytes, Any] = {}
         self.parts: dict[str, Ledger] = {}
         self.usage: Counter[str] = Counter()
-        self.facts: dict[str, Any] = {}
+        self._facts: dict[str, Any] = {}
         self._tag: dict[str, str] = {}
         self._sink = sink
         self._pending: list[bytes] = []
@@ -80,26 +80,23 @@ class Ledger:
             self.flush()
 
     def __contains__(self, fact: Fact[Any]) -> bool:
-        return fact.name in self.facts
+        return fact.name in self._facts
 
     def __getitem__(self, fact: Fact[T]) -> T:
-        value: T = self.facts[fact.name]
+        value: T = self._facts[fact.name]
         return value
 
     def get(self, fact: Fact[T]) -> T | None:
-        return self.facts.get(fact.name)
+        return self._facts.get(fact.name)
 
     def once(self, fact: Fact[T], compute: Callable[[], T]) -> T:
         """The recorded fact, which is computed and recorded first if need be."""
         if fact not in self:
-            self.facts[fact.name] = compute()
+            self._facts[fact.name] = compute()
             if self._sink:
                 self._write(type="fact", name=fact.name, value=self[fact])
                 self.flush()
         return self[fact]
-
-    def fact(self, name: str, compute: Callable[[], Any]) -> Any:
-        return self.once(Fact(name), compute)
 
     def part(self, name: str) -> "Ledger":
         """The ledger of a further game of the same job. Its lines are among this one's, with its name."""
@@ -141,7 +138,7 @@ class Ledger:
 
     def _read(self, record: dict[str, Any]) -> None:
         if record["type"] == "fact":
-            self.facts.setdefault(record["name"], record["value"])
+            self._facts.setdefault(record["name"], record["value"])
             return
         if record["type"] == "usage":
             self.usage.update(record["counts"])

@@ -75,6 +75,12 @@ def label(conversation: Conversation, player: Player) -> Label:
     )
 
 
+def player_of(label: Label) -> Player:
+    """The inverse of `label`. A stored job's players come from here, and never from a splitter."""
+    places = [vars(one) for one in label.spans or ()] or [label.model_dump(include=set(Span._fields))]
+    return Player(tuple(Span(**place) for place in places), label.name)
+
+
 def _text(message: Message, span: Span) -> str:
     source = message.content if span.tool_call is None else message.tool_calls[span.tool_call].arguments
     return source[span.start : span.end]

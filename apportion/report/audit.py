@@ -31,9 +31,14 @@ def audit(estimator: Estimator, task: Task, evidence: Evidence, estimate: Estima
 
 
 def audit_notes(checks: Audit) -> list[str]:
+    notes = []
+    if checks.reproduction and not checks.reproduction.reproduces:
+        notes.append("The full prompt now gives a different answer; see audit.reproduction.")
+    if count := checks.refusals:
+        notes.append(f"The server refused or filtered {count} coalitions, and their text was compared.")
     if checks.constant:
-        return ["No coalition that was evaluated changed the payoff, so there is nothing to attribute."]
-    return []
+        notes.append("No coalition that was evaluated changed the payoff, so there is nothing to attribute.")
+    return notes
 
 
 def distinct_evaluations(n: int, ledger: Ledger) -> int:

@@ -2,24 +2,32 @@
 
 from dataclasses import replace
 
+from apportion import facts
 from apportion.games.driver import anchor_keys, recorded_evidence
 from apportion.games.estimator import Estimator, Task
 from apportion.games.ledger import Ledger
 from apportion.report.numbers import as_list
 from apportion.schema.result import Citation
-from apportion.subjects.base import Sentence
+from apportion.values.logprob import mean_logprobs, tokens_in
 
 
-def cite(sentence: Sentence, estimator: Estimator, task: Task, ledger: Ledger) -> Citation:
+def citations(estimator: Estimator, task: Task, ledger: Ledger) -> list[Citation]:
     task = replace(task, interactions=0, stop=None)
-    estimate = estimator.conclude(task, recorded_evidence(task.n, ledger.rounds, sentence.payoffs))
+    return [_cite(claim, estimator, task, ledger) for claim in ledger[facts.CLAIMS]]
+
+
+def _cite(claim: facts.Claim, estimator: Estimator, task: Task, ledger: Ledger) -> Citation:
+    answer, start, end = ledger[facts.ANSWER], claim["start"], claim["end"]
+    means = mean_logprobs(list(ledger.outputs.values()), tokens_in((start, end), answer["token_offsets"]))
+    payoffs = dict(zip(ledger.outputs, means, strict=True))
+    estimate = estimator.conclude(task, recorded_evidence(task.n, ledger.rounds, payoffs))
     empty, full = anchor_keys(task.n)
     return Citation(
-        text=sentence.text,
-        start=sentence.start,
-        end=sentence.end,
+        text=answer["text"][start:end],
+        start=start,
+        end=end,
         values=estimate.values.tolist(),
         intervals=as_list(estimate.intervals),
-        base_value=sentence.payoffs[empty],
-        grand_value=sentence.payoffs[full],
+        base_value=payoffs[empty],
+        grand_value=payoffs[full],
     )

@@ -8,6 +8,9 @@ from apportion.schema.config import Config, Normalizer
 
 Interval = tuple[float, float]
 AnswerSource = Literal["given", "generated"]
+FIRST_RULES = 1
+RULES = 2
+"""Raise it in a release that changes what a payoff means under the same resolved config."""
 
 
 class LabelSpan(BaseModel):
@@ -159,3 +162,14 @@ class PlanSummary(BaseModel):
     answer_source: AnswerSource | None
     stand_in: bool | None
     notes: list[str]
+    rules: int = Field(
+        FIRST_RULES, description="Which release's way of rendering and scoring the job keeps. 0.1.0's is 1."
+    )
+    fingerprint: str | None = Field(
+        None, description="Of a few coalitions' prompts. A stored job runs only where they come out the same."
+    )
+
+    @property
+    def sample_evaluations(self) -> int:
+        """The estimator's budget."""
+        return self.evaluations - self.curve_evaluations

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Generic, TypeVar
 
@@ -16,10 +16,11 @@ from apportion.errors import BackendError, RequestError
 from apportion.games.driver import Chunk
 from apportion.games.estimator import Coalitions
 from apportion.games.ledger import Fact, Ledger
+from apportion.prompts.conversation import Conversation, Message
 from apportion.prompts.snapshots import ignored_keys
 from apportion.schema.config import Backend, Config, Explanation
 from apportion.schema.request import Request
-from apportion.schema.result import AnswerSource, Label, Reproduction, TokenEstimate
+from apportion.schema.result import RULES, AnswerSource, Label, TokenEstimate
 from apportion.schema.settings import settings_of
 
 M = TypeVar("M", bound=Model)
@@ -32,24 +33,14 @@ class Cost:
 
 
 @dataclass(frozen=True)
-class Sentence:
-    """A sentence of the answer, and its own payoff for every evaluated coalition."""
+class Stored:
+    """What a subject takes from the plan of a job that was accepted earlier."""
 
-    text: str
-    start: int
-    end: int
-    payoffs: dict[bytes, float]
-
-
-@dataclass(frozen=True)
-class Findings:
-    """What a run learned beyond its payoffs."""
-
-    answer: str | None = None
-    reproduction: Reproduction | None = None
-    refusals: int = 0
-    sentences: list[Sentence] | None = None
-    notes: list[str] = field(default_factory=list)
+    rules: int
+    labels: list[Label]
+    notes: list[str]
+    conversation: tuple[Conversation, Message | None] | None = None
+    """The prompt and the logged answer, where today's readers might read the snapshot otherwise."""
 
 
 class Evaluator(ABC, Generic[M]):
@@ -84,8 +75,8 @@ class Evaluator(ABC, Generic[M]):
     def play(self, coalitions: Coalitions) -> Iterator[Chunk]:
         """The game, as the driver calls it."""
 
-    def findings(self) -> Findings:
-        return Findings()
+    def finish(self) -> None:
+        """After sampling, record whatever else the result is built from."""
 
 
 class Subject(ABC):
@@ -94,6 +85,8 @@ class Subject(ABC):
     labels: list[Label]
     answer_source: AnswerSource | None = None
     stand_in: bool | None = None
+    rules = RULES
+    stored: Stored | None = None
 
     def __init__(self, request: Request, catalog: Catalog, shape: Shape, answer_given: bool = False) -> None:
         wanted = request.config.backend
@@ -106,6 +99,11 @@ class Subject(ABC):
             named = ", ".join(key[:40] for key in ignored[:20])
             self.notes.append(f"These keys of the snapshot are not sent to the model: {named}.")
         self._refuse_foreign_settings(shape)
+
+    @property
+    def fingerprint(self) -> str | None:
+        """Differs if the same players would stand for other inputs to the model."""
+        return None
 
     @abstractmethod
     def cost(self, evaluations: int) -> Cost:

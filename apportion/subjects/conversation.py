@@ -1,18 +1,22 @@
 """A conversation as the subject: its players, its value function and its cost."""
 
+import hashlib
 import math
+from functools import cached_property
+
+import numpy as np
 
 from apportion.backends.declarations import Ability
 from apportion.catalog import Catalog
 from apportion.errors import RequestError
 from apportion.games.ledger import Ledger
 from apportion.prompts.conversation import Conversation
-from apportion.prompts.partitions import default_partition, label, partition
+from apportion.prompts.partitions import default_partition, label, partition, player_of
 from apportion.prompts.plain import plain_answer
 from apportion.prompts.snapshots import characters, read_conversation
 from apportion.schema.request import Request
 from apportion.schema.result import TokenEstimate
-from apportion.subjects.base import Cost, Subject
+from apportion.subjects.base import Cost, Stored, Subject
 from apportion.subjects.conversation_evaluator import ConversationEvaluator, ConversationGame
 from apportion.values.registry import WEIGHTED_SUM, Valuation
 
@@ -25,15 +29,20 @@ _TOKENS_PER_MESSAGE = 5
 
 
 class ConversationSubject(Subject):
-    def __init__(self, request: Request, catalog: Catalog) -> None:
-        prompt, logged = read_conversation(request.snapshot)
+    def __init__(self, request: Request, catalog: Catalog, stored: Stored | None = None) -> None:
+        prompt, logged = (stored and stored.conversation) or read_conversation(request.snapshot)
         super().__init__(request, catalog, "conversation", answer_given=logged is not None)
         self._logged_text = plain_answer(logged) if logged else None
         self._check_lengths(prompt)
         asked = self.config.explanation
         partition_name = asked.players or default_partition(prompt, asked)
-        players = partition(prompt, partition_name, asked, catalog.limits.players)
-        self.labels = [label(prompt, player) for player in players]
+        if stored:
+            self.rules, self.labels = stored.rules, stored.labels
+        else:
+            divided = partition(prompt, partition_name, asked, catalog.limits.players)
+            self.labels = [label(prompt, player) for player in divided]
+        # From the labels even for a new job, so that it plays the same game when it is resumed.
+        players = [player_of(one) for one in self.labels]
 
         value_fn = asked.value_fn or (WEIGHTED_SUM if asked.terms else self.declaration.default_value_fn)
         valuation = Valuation(value_fn, asked, self.declaration)
@@ -55,9 +64,17 @@ class ConversationSubject(Subject):
         )
         documents = [one.text for one in self.labels]
         self.game = ConversationGame(
-            prompt, logged, players, documents, valuation, self.config, catalog.encoders
+            prompt, logged, players, documents, valuation, self.config, catalog.encoders, self.rules
         )
         self._record_authorship(request.snapshot.model)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        # The empty coalition, and two that mix present and absent neighbours.
+        probes = np.arange(len(self.labels)) % [[1], [2], [3]] == 1
+        answer = Conversation(tuple(filter(None, [self.game.logged])))
+        shown = [self.game.prompt, answer, *self.game.renderer.render(probes)]
+        return hashlib.sha256(b"".join(one.digest() for one in shown)).hexdigest()
 
     def cost(self, evaluations: int) -> Cost:
         game, new_tokens = self.game, self.config.generation.max_new_tokens or 0

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from statistics import stdev
 
 import numpy as np
 
@@ -13,22 +12,19 @@ from apportion.backends.base import LanguageModel, Stream
 from apportion.backends.declarations import Ability, Declaration
 from apportion.catalog import Encoders
 from apportion.errors import BackendError
-from apportion.games.driver import Chunk, anchor_keys
+from apportion.games.driver import Chunk
 from apportion.games.estimator import Coalitions
 from apportion.games.ledger import Ledger, pack
-from apportion.method import full_prompt_payoffs
 from apportion.prompts.absence import Renderer
 from apportion.prompts.conversation import Conversation, Message
 from apportion.prompts.partitions import Player
 from apportion.prompts.segmentation import sentences
 from apportion.prompts.snapshots import characters
 from apportion.schema.config import Config, ValueOptions
-from apportion.schema.result import Reproduction
-from apportion.subjects.base import Evaluator, Findings, Sentence
+from apportion.subjects.base import Evaluator
 from apportion.subjects.model_calls import ModelCalls
 from apportion.values.base import Context, Output, Payoffs
 from apportion.values.encoder import load_encoder
-from apportion.values.logprob import mean_logprobs, tokens_in
 from apportion.values.registry import Valuation
 
 _CHARACTERS_IN_MEMORY = 2_000_000
@@ -45,13 +41,18 @@ class ConversationGame:
     valuation: Valuation
     config: Config
     encoders: Encoders
+    rules: int
+
+    @cached_property
+    def renderer(self) -> Renderer:
+        return Renderer(self.prompt, self.players, self.config.explanation.absence_policy)
 
 
 class ConversationEvaluator(Evaluator[LanguageModel]):
     def __init__(self, game: ConversationGame, declaration: Declaration, ledger: Ledger) -> None:
         super().__init__(declaration, ledger)
         self._game, self._settings = game, game.config.explanation
-        self._renderer = Renderer(game.prompt, game.players, self._settings.absence_policy)
+        self._renderer = game.renderer
         self._calls = ModelCalls(self, game.config.generation, game.prompt)
         answer = ledger.once(facts.ANSWER, self._find_answer)
         self._answer, self._token_offsets = answer["text"], answer["token_offsets"]
@@ -69,18 +70,15 @@ class ConversationEvaluator(Evaluator[LanguageModel]):
                 rows, outputs = zip(*found[start : start + step], strict=True)
                 yield Chunk(rows, payoffs(outputs), outputs)
 
-    def findings(self) -> Findings:
-        reproduction = self._reproduction() if Ability.GENERATE in self._game.valuation.needs else None
-        refusals = sum("refusal" in output for output in self.ledger.outputs.values())
-        notes = []
-        if reproduction and not reproduction.reproduces:
-            notes.append("The full prompt now gives a different answer; see audit.reproduction.")
-        if refusals:
-            notes.append(
-                f"The server refused or filtered {refusals} coalitions, and their text was compared."
+    def finish(self) -> None:
+        if count := self._settings.noise_repeats:
+            needs = self._game.valuation.needs
+            repeats = self.ledger.once(
+                facts.REPEATS, lambda: self._calls.of_full_prompt(needs, self._scored, count)
             )
-        cited = self._sentences() if self._settings.citations else None
-        return Findings(self._answer, reproduction, refusals, cited, notes)
+            self.ledger.once(facts.REPEAT_PAYOFFS, lambda: list(self._payoffs(repeats)))
+        if self._settings.citations:
+            self.ledger.once(facts.CLAIMS, self._find_claims)
 
     @cached_property
     def _payoffs(self) -> Payoffs:
@@ -92,7 +90,7 @@ class ConversationEvaluator(Evaluator[LanguageModel]):
 
         def context(options: ValueOptions, field: str) -> Context:
             fixed = (self._answer, self._token_offsets, self._scored, game.documents, game.encoders)
-            return Context(*fixed, self._settings.language, options, field)
+            return Context(*fixed, self._settings.language, options, field, game.rules)
 
         return game.valuation.build(context)
 
@@ -144,27 +142,7 @@ class ConversationEvaluator(Evaluator[LanguageModel]):
             self._by_prompt.update((digests[index], output) for index, output in chunk)
             yield [(row, output) for index, output in chunk for row in waiting[digests[index]]]
 
-    def _reproduction(self) -> Reproduction:
-        n = len(self._game.players)
-        if count := self._settings.noise_repeats:
-            needs = self._game.valuation.needs
-            repeats = self.ledger.once(
-                facts.REPEATS, lambda: self._calls.of_full_prompt(needs, self._scored, count)
-            )
-            self.ledger.once(facts.REPEAT_PAYOFFS, lambda: list(self._payoffs(repeats)))
-        text, payoffs = self.ledger.outputs[anchor_keys(n)[1]]["text"], full_prompt_payoffs(n, self.ledger)
-        return Reproduction(
-            answer=text,
-            reproduces=text.split() == self._answer.split(),
-            payoff=payoffs[0],
-            repeats=len(payoffs) - 1,
-            noise_floor=stdev(payoffs) if len(payoffs) > 1 else None,
-        )
-
-    def _sentences(self) -> list[Sentence]:
-        keys, outputs = list(self.ledger.outputs), list(self.ledger.outputs.values())
-        found = []
-        for start, end in sentences(self._answer, self._settings.language):
-            payoffs = mean_logprobs(outputs, tokens_in((start, end), self._token_offsets))
-            found.append(Sentence(self._answer[start:end], start, end, dict(zip(keys, payoffs, strict=True))))
-        return found
+    def _find_claims(self) -> list[facts.Claim]:
+        return [
+            {"start": start, "end": end} for start, end in sentences(self._answer, self._settings.language)
+        ]

@@ -9,6 +9,7 @@ from apportion.catalog import Encoders
 from apportion.prompts.passages import locate
 from apportion.prompts.segmentation import Offsets
 from apportion.schema.config import ValueOptions
+from apportion.schema.result import RULES
 
 
 class Output(TypedDict, total=False):
@@ -37,6 +38,8 @@ class Context:
     options: ValueOptions
     field: str
     """Where `options` stands in the request."""
+    rules: int = RULES
+    """A job that an earlier release stored is valued as that release did."""
 
     @property
     def span(self) -> Offsets:

@@ -196,7 +196,7 @@ def test_a_noisy_server_gets_a_noise_floor_and_wider_intervals():
     assert seen.noise_floor > 0.3
     assert result.standard_errors == pytest.approx([seen.noise_floor] * 2)
     assert result.audit.indistinguishable_from_zero == [0, 1]
-    assert recompute(Ledger(lines), result) == []
+    assert recompute(planned.summary(), Ledger(lines), result) == []
 
 
 def test_tools_reach_the_server_and_a_call_is_an_answer():

@@ -26,7 +26,7 @@ def server():
 def finish(planned, lines=()):
     lines = list(lines)
     result = run(planned, Ledger(lines, lambda new, _: lines.extend(new)))
-    assert recompute(Ledger(lines), result) == []
+    assert recompute(planned.summary(), Ledger(lines), result) == []
     return planned, Ledger(lines), result
 
 

@@ -140,11 +140,16 @@ def test_a_ledger_is_not_continued_with_another_revision():
 
 def test_verification_names_what_does_not_follow():
     planned, result, lines = recorded(table(REDUNDANT))
-    assert recompute(Ledger(lines), result) == []
+    assert recompute(planned.summary(), Ledger(lines), result) == []
     assert replay(planned, Ledger(lines), 16) == 0
     forged = result.model_copy(update={"values": [1.001, 0.999, -1, 0], "estimand": "banzhaf"})
-    assert [problem.split("`")[1] for problem in recompute(Ledger(lines), forged)] == ["values", "estimand"]
-    assert recompute(Ledger(lines[:-1]), result) == ["the ledger lacks a record that the estimator needs"]
+    assert [problem.split("`")[1] for problem in recompute(planned.summary(), Ledger(lines), forged)] == [
+        "values",
+        "estimand",
+    ]
+    assert recompute(planned.summary(), Ledger(lines[:-1]), result) == [
+        "the ledger lacks a record that the estimator needs"
+    ]
     assert replay(plan(table([*REDUNDANT[:-1], 6.5])), Ledger(lines), 16) == 0.5
 
 

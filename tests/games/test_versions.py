@@ -14,7 +14,7 @@ from apportion.games.estimator import Estimate, Evidence, Round, Task
 from apportion.games.estimators.exact import all_coalitions
 from apportion.games.ledger import Ledger
 from apportion.games.registry import estimators, find, versions
-from apportion.plan import make_plan
+from apportion.stored import restore_plan
 from apportion.verification import recompute
 from tests.engine.builders import plan, table
 from tests.games.known_games import spiky_game
@@ -30,7 +30,7 @@ def planned(**settings):
 
 def planned_again(first, **changes):
     stored = first.summary().model_copy(update=changes)
-    return make_plan(first.request.model_copy(update={"config": stored.config}), Catalog(), stored)
+    return restore_plan(first.request.snapshot.model_dump(exclude_none=True), stored, Catalog())
 
 
 @pytest.fixture
@@ -58,7 +58,7 @@ def test_a_job_keeps_its_version_through_an_upgrade(upgrade, estimator, evaluati
     assert planned(**settings).summary().estimator_version == first.summary().estimator_version + 1
     for done in (0, 2):
         assert run(planned_again(first), Ledger(lines[:done])).intervals == result.intervals
-    assert not recompute(Ledger(lines), result)
+    assert not recompute(first.summary(), Ledger(lines), result)
 
 
 def test_a_plan_from_before_versions_were_pinned_gets_the_first(upgrade):

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from apportion.errors import NotInstalled
 from apportion.games.ledger import Ledger
-from apportion.schema.result import Result
+from apportion.schema.result import PlanSummary, Result
 from apportion.verification import recompute
 from apportion_store.archive.envelopes import (
     HEAD,
@@ -106,7 +106,8 @@ def prove(files: Files, keys: TrustedKeys) -> Proof:
     if not {"result.json", "ledger.jsonl"} <= digests.keys():
         return Proof(manifest, recomputed=False)
     try:
-        faults = recompute(ledger_in(files), Result.model_validate_json(whole(files, "result.json")))
+        plan = PlanSummary.model_validate_json(whole(files, "plan.json"))
+        faults = recompute(plan, ledger_in(files), Result.model_validate_json(whole(files, "result.json")))
     except NotInstalled as error:
         remedy = "upgrade Apportion, or install the plugin that has it"
         raise CannotCheck("result.json", f"{error}; {remedy}") from None
