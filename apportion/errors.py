@@ -17,5 +17,13 @@ class BackendError(RuntimeError):
     """The model gave no usable output. The text may quote a model server, so keep it out of logs."""
 
 
+class ServerBusy(BackendError):
+    """The model's server asks to be left alone for `seconds`. The run can go on from its ledger then."""
+
+    def __init__(self, message: str, seconds: float) -> None:
+        super().__init__(message)
+        self.seconds = seconds
+
+
 class NotInstalled(Exception):
     """A record names a method that this installation lacks. That says nothing against the record."""

@@ -1,31 +1,36 @@
 """A model behind an OpenAI-compatible server."""
 
+import asyncio
 import json
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from threading import Lock
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
+from apportion.backends.amendments import BLANK_PROMPT, CHAT, PENALTY, REASONING, Amender, Amendment, signed
 from apportion.backends.base import GeneratingModel, Generation, Scores, Stream
 from apportion.backends.chat_tokenizer import ChatTokenizer
 from apportion.backends.declarations import ApiModel
-from apportion.backends.echo import Echo
-from apportion.backends.http import Post, Server, ServerError
+from apportion.backends.echo import Echo, prompt_ids
+from apportion.backends.http import Caller, Json, Server
+from apportion.backends.replies import generation_of, refusal_in, usage_of
+from apportion.backends.server_errors import ServerError
 from apportion.errors import BackendError
-from apportion.prompts.conversation import Conversation, Message, ToolCall
+from apportion.prompts.conversation import Conversation, Message
 from apportion.prompts.plain import plain_answer
 
+T = TypeVar("T")
+
 _SETTINGS = {"scoring", "tokenizer", "reasoning", "empty_placeholder", "extra_body"}
+# OpenRouter cuts the middle out of a long prompt unless told not to. It has had two names for that.
+_FOR_HOST: dict[str | None, Json] = {
+    "openrouter.ai": {"transforms": [], "plugins": [{"id": "context-compression", "enabled": False}]}
+}
 
 
 class ApiBackend(GeneratingModel):
     def __init__(self, declaration: ApiModel) -> None:
         self._declaration = declaration
         self._server = Server(declaration)
-        self.wind_down = self._server.calls.wind_down
-        self._usage: Counter[str] = Counter()
-        self._counting = Lock()
+        self._amender = Amender()
         self._tokenizer = None
         if declaration.scoring:
             source = declaration.tokenizer or declaration.model_id
@@ -42,8 +47,10 @@ class ApiBackend(GeneratingModel):
         return {"revision": self._declaration.revision, "device": "remote", "settings": settings}
 
     def usage(self) -> dict[str, int]:
-        with self._counting:
-            return dict(self._usage)
+        return dict(self._server.usage)
+
+    def wind_down(self, reason: BaseException) -> bool:
+        return self._server.calls.wind_down(reason)
 
     def answer_text(self, answer: Message) -> str:
         return self._tokenizer.answer_text(answer) if self._tokenizer else plain_answer(answer)
@@ -56,13 +63,11 @@ class ApiBackend(GeneratingModel):
     ) -> Stream[Scores]:
         tokenizer, as_ids = self._scoring_tokenizer(), self._declaration.scoring == "token_ids"
 
-        def score_one(prompt: Conversation, post: Post) -> Scores:
+        async def score_one(prompt: Conversation, caller: Caller) -> Scores:
             logprobs = []
             for answer in answers:
-                echo = Echo(tokenizer, prompt, answer, as_ids)
-                reply = self._call(post, "/completions", echo.body)
-                with self._reading():
-                    logprobs.append(echo.logprobs(reply))
+                echo = await asyncio.to_thread(Echo, tokenizer, prompt, answer, as_ids)
+                logprobs.append(await self._call(caller, "/completions", echo.body, echo.logprobs, [PENALTY]))
             return Scores(logprobs)
 
         return self._server.map(score_one, prompts)
@@ -75,78 +80,89 @@ class ApiBackend(GeneratingModel):
         logprobs: bool = False,
         draft: str | None = None,
     ) -> Stream[Generation]:
-        settings: dict[str, Any] = {"max_tokens": max_new_tokens, "temperature": 0}
-        if self._declaration.reasoning:
-            settings = {"max_completion_tokens": max_new_tokens + self._declaration.reasoning_tokens}
-        if logprobs:
-            settings["logprobs"] = True
-
-        def generate_one(prompt: Conversation, post: Post) -> Generation:
-            body = {"messages": [self._message(one) for one in prompt.messages], **settings}
-            if prompt.tools:
-                body["tools"] = json.loads(prompt.tools)
+        async def generate_one(prompt: Conversation, caller: Caller) -> Generation:
             try:
-                reply = self._call(post, "/chat/completions", body)
+                return await self._complete(caller, prompt, max_new_tokens, generation_of, logprobs)
             except ServerError as error:
-                # Azure blocks a prompt with a 400.
-                if error.code == "content_filter":
-                    return Generation("", refusal=str(error))
+                if refusal := refusal_in(error):
+                    return Generation("", refusal=refusal)
                 raise
-            with self._reading():
-                return _generation(reply["choices"][0])
 
         return self._server.map(generate_one, prompts)
 
-    def _call(self, post: Post, path: str, body: dict[str, Any]) -> dict[str, Any]:
-        reply: dict[str, Any] = post(
-            path, {"model": self._declaration.model_id, **body, **self._declaration.extra_body}
-        )
-        with self._counting, self._reading():
-            usage = reply.get("usage") or {}
-            self._usage.update(
-                calls=1,
-                prompt_tokens=usage.get("prompt_tokens") or 0,
-                completion_tokens=usage.get("completion_tokens") or 0,
-                cached_tokens=(usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0,
-            )
-        return reply
+    def count_tokens(self, prompts: Sequence[Conversation]) -> Stream[int]:
+        async def count_one(prompt: Conversation, caller: Caller) -> int:
+            try:
+                return (await self._complete(caller, prompt, 1, usage_of))["prompt_tokens"]
+            except ServerError as error:
+                if error.rejected or refusal_in(error):
+                    return 0
+                raise
 
-    def _message(self, message: Message) -> dict[str, Any]:
-        if_empty = None if message.tool_calls else self._declaration.empty_placeholder or ""
-        return message.as_openai() | {"content": message.content or if_empty}
+        return self._server.map(count_one, prompts)
+
+    async def _complete(
+        self,
+        caller: Caller,
+        prompt: Conversation,
+        limit: int,
+        read: Callable[[Json], T],
+        logprobs: bool = False,
+    ) -> T:
+        body: Json = {"max_tokens": limit, "temperature": 0}
+        amendments = []
+        if self._declaration.reasoning:
+            body["max_tokens"] += self._declaration.reasoning_tokens
+            amendments.append(REASONING)
+        if logprobs:
+            body["logprobs"] = 1 if prompt.continuation else True
+        if prompt.continuation:
+            body["prompt"] = self._text_to_continue(prompt)
+            return await self._call(caller, "/completions", body, read, [*amendments, BLANK_PROMPT])
+        body["messages"] = [self._message(one) for one in prompt.messages]
+        if tools := json.loads(prompt.tools or "[]"):
+            body["tools"] = tools
+        return await self._call(caller, "/chat/completions", body, read, [*amendments, *CHAT])
+
+    async def _call(
+        self,
+        caller: Caller,
+        path: str,
+        body: Json,
+        read: Callable[[Json], T],
+        amendments: Sequence[Amendment],
+    ) -> T:
+        declared = self._declaration
+        extra = _FOR_HOST.get(declared.base_url.host, {}) | declared.extra_body
+
+        def count_and_read(reply: Json) -> T:
+            try:
+                caller.count(usage_of(reply))
+                return read(reply)
+            except (LookupError, TypeError, AttributeError, ValueError) as error:
+                cause = f"the reply of {declared.name} is not in OpenAI's format ({error!r:.200})"
+                raise BackendError(f"{cause}; check its `base_url`") from None
+
+        async def post(amended: Json) -> T:
+            return await caller.post(path, {"model": declared.model_id, **amended, **extra}, count_and_read)
+
+        result, applied = await self._amender.send(post, body, amendments)
+        caller.count({amendment.counted_as: 1 for amendment in applied})
+        return result
+
+    def _text_to_continue(self, prompt: Conversation) -> str | list[int]:
+        if self._declaration.scoring == "token_ids":
+            return prompt_ids(self._scoring_tokenizer(), prompt)
+        return prompt.messages[0].content or self._declaration.empty_placeholder or ""
+
+    def _message(self, message: Message) -> Json:
+        sent = message.as_openai()
+        if not message.tool_calls:
+            return sent | {"content": message.content or self._declaration.empty_placeholder or ""}
+        calls = map(signed, sent["tool_calls"], (call.signature for call in message.tool_calls))
+        return sent | {"content": message.content or None, "tool_calls": list(calls)}
 
     def _scoring_tokenizer(self) -> ChatTokenizer:
         if self._tokenizer is None:
             raise BackendError(f"{self._declaration.name} is declared without `scoring`")
         return self._tokenizer
-
-    @contextmanager
-    def _reading(self) -> Iterator[None]:
-        try:
-            yield
-        except (LookupError, TypeError, AttributeError) as error:
-            cause = f"the reply of {self._declaration.name} is not in OpenAI's format ({error!r})"
-            raise BackendError(f"{cause}; check its `base_url`") from None
-
-
-def _generation(choice: dict[str, Any]) -> Generation:
-    message, reason = choice["message"], choice.get("finish_reason")
-    content = message.get("content")
-    if isinstance(content, list):
-        content = "\n".join(part["text"] for part in content if part["type"] == "text")
-    calls = tuple(
-        ToolCall("", call["function"]["name"], call["function"]["arguments"])
-        for call in message.get("tool_calls") or ()
-    )
-    text = plain_answer(Message("assistant", content or message.get("refusal") or "", tool_calls=calls))
-    refusal = None
-    if message.get("refusal"):
-        refusal = f"it refused: {message['refusal']}"
-    elif reason == "content_filter":
-        refusal = "its content filter stopped the answer"
-    elif not text and reason == "length":
-        refusal = "it reached the token limit before any text; raise max_new_tokens"
-    elif not text and content is None:
-        refusal = f"its content is null, with finish_reason {reason!r}"
-    tokens = (choice.get("logprobs") or {}).get("content") or ()
-    return Generation(text, [token["logprob"] for token in tokens] or None, refusal)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar, runtime_checkable
 
 from apportion.prompts.conversation import Conversation, Message
 from apportion.prompts.plain import plain_answer
@@ -36,6 +36,8 @@ class Generation:
     """Of each generated token, when asked for. An answer that ends at once holds its end-of-turn token's."""
     refusal: str | None = None
     """Why the server gave no ordinary answer, if it did not."""
+    cut_off: bool = False
+    """The token limit ended the answer, not the model."""
 
 
 class Model(Protocol):
@@ -46,6 +48,22 @@ class Model(Protocol):
 
     def usage(self) -> dict[str, int]:
         """Running totals since loading, such as `prompt_tokens` and `completion_tokens`."""
+
+
+@runtime_checkable
+class HasCallsInFlight(Protocol):
+    """A model whose calls go on while a chunk is saved, and are paid for whether or not they are read."""
+
+    def wind_down(self, reason: BaseException) -> bool:
+        """Make the open stream raise `reason` once its calls in flight are yielded. False if none is open."""
+
+
+@runtime_checkable
+class CountsTokens(Protocol):
+    """A model whose server may cut a prompt without saying so."""
+
+    def count_tokens(self, prompts: Sequence[Conversation]) -> Stream[int]:
+        """How many tokens of each prompt the server read. 0 if it does not say, or rejects the prompt."""
 
 
 class LanguageModel(Model, Protocol):

@@ -2,31 +2,44 @@
 
 from typing import Any
 
+from apportion.backends.amendments import PLACEHOLDER
 from apportion.backends.chat_tokenizer import ChatTokenizer
+from apportion.backends.http import Json
+from apportion.backends.replies import checked_logprobs, ending_of
 from apportion.errors import BackendError
 from apportion.prompts.conversation import Conversation
 
 _REMEDY = "if it cannot score, declare the model without `scoring`"
 _MISCOUNT = (
     'either the declared `tokenizer` is not the model\'s, or `scoring` is "text" and the conversation holds '
-    "something that the server reads as a control token"
+    "something that the server reads as a control token, or the server cut the prompt to fit its context"
 )
+# Some servers read `max_tokens: 0` as no limit. vLLM takes a penalty from the model's config, and then picks
+# a token that is not the likeliest.
+_SETTINGS = {"echo": True, "logprobs": 1, "max_tokens": 1, "temperature": 0, "repetition_penalty": 1}
+
+
+def prompt_ids(tokenizer: ChatTokenizer, prompt: Conversation) -> list[int]:
+    """Nothing predicts from nothing, so an emptied prompt is the end-of-text token."""
+    return tokenizer.prompt_ids([prompt])[0] or [tokenizer.end_id or 0]
 
 
 class Echo:
     """One request, and the check that its reply really scored the answer's tokens."""
 
     def __init__(self, tokenizer: ChatTokenizer, prompt: Conversation, answer: str, as_ids: bool) -> None:
-        (prompt_ids,) = tokenizer.prompt_ids([prompt])
+        if not as_ids and prompt.continuation and not prompt.messages[0].content:
+            prompt = prompt._replace(messages=(prompt.messages[0].with_content(PLACEHOLDER),))
         answer_ids = tokenizer.answer_ids(answer)
-        ids = prompt_ids + answer_ids
+        ids = prompt_ids(tokenizer, prompt) + answer_ids
         self._tokens, self._answer_tokens = len(ids), len(answer_ids)
-        sent = ids if as_ids else tokenizer.render(prompt) + answer
-        # Some servers read `max_tokens: 0` as no limit.
-        self.body = {"prompt": sent, "echo": True, "logprobs": 1, "max_tokens": 1, "temperature": 0}
+        self.body = {"prompt": ids if as_ids else tokenizer.render(prompt) + answer, **_SETTINGS}
 
-    def logprobs(self, reply: dict[str, Any]) -> list[float]:
-        echoed = reply["choices"][0].get("logprobs") or {}
+    def logprobs(self, reply: Json) -> list[float]:
+        choice = reply["choices"][0]
+        if choice.get("finish_reason"):
+            ending_of(choice)
+        echoed = choice.get("logprobs") or {}
         every: list[Any] = echoed.get("token_logprobs") or []
         # Counted from the end, since llama-cpp-python leaves every start-of-text token out of its lists.
         end = len(every) - reply["usage"]["completion_tokens"]
@@ -35,9 +48,7 @@ class Echo:
         if (counted := reply["usage"]["prompt_tokens"]) != self._tokens or end > counted:
             cause = f"the server read {counted} tokens and scored {end}, where {self._tokens} were sent"
             raise BackendError(f"{cause}; {_MISCOUNT}")
-        found = every[end - self._answer_tokens : end]
-        if not all(isinstance(logprob, int | float) for logprob in found):
-            raise BackendError(f"the server left tokens of the answer without a log-probability; {_REMEDY}")
+        found = checked_logprobs(every[end - self._answer_tokens : end])
         # The token that it chose greedily must be its most likely one, or the lists are shifted.
         if len(every) > end and every[end] < max(echoed["top_logprobs"][end].values()) - 0.1:
             raise BackendError(f"the server's log-probabilities do not line up with its tokens; {_REMEDY}")

@@ -1,11 +1,14 @@
-"""Runs calls on a fixed number of threads, and streams their replies back without losing one."""
+"""Runs a fixed number of calls at a time, and streams their replies back without losing one.
 
+The calls are coroutines on a thread of their own. Unlike a thread that reads a socket, one can be cut off.
+"""
+
+import asyncio
 import time
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from queue import Empty, SimpleQueue
-from threading import Event, Semaphore
+from threading import Thread
 from typing import TypeVar
 
 from apportion.backends.base import Stream
@@ -19,32 +22,41 @@ _CHUNK_SECONDS = 0.25
 class FanOut:
     def __init__(self, concurrency: int) -> None:
         self._concurrency = concurrency
-        self._threads = ThreadPoolExecutor(concurrency, "model-server")
+        self._loop = asyncio.new_event_loop()
+        Thread(target=self._loop.run_forever, name="model-server", daemon=True).start()
         self._halt: Callable[[BaseException], None] | None = None
 
     def wind_down(self, reason: BaseException) -> bool:
-        """Make the open stream raise `reason` once its calls in flight are yielded. False if none is open."""
         if self._halt:
             self._halt(reason)
         return self._halt is not None
 
-    def map(self, call: Callable[[Item, Event], Reply], items: Sequence[Item]) -> Stream[Reply]:
-        """Start the calls in order. The event tells a call that is waiting to give up."""
-        stopped = Event()
+    def map(
+        self, call: Callable[[Item, asyncio.Event], Awaitable[Reply]], items: Sequence[Item]
+    ) -> Stream[Reply]:
+        """Start the calls in order. Closing the stream cuts off those in flight.
+
+        The event tells a call that is waiting to give up.
+        """
+        stopped = asyncio.Event()
         failures: list[BaseException] = []
         finished: SimpleQueue[tuple[int, Reply] | None] = SimpleQueue()
         queue = iter(enumerate(items))
         # Replies that nobody has saved yet are lost with the process, so few may pile up.
-        room = Semaphore(max(256, 4 * self._concurrency))
+        room = asyncio.Semaphore(max(256, 4 * self._concurrency))
 
         def halt(reason: BaseException) -> None:
             failures.append(reason)
-            stopped.set()
+            self._loop.call_soon_threadsafe(stopped.set)
 
-        def work() -> None:
+        def make_room(saved: int) -> None:
+            for _ in range(saved):
+                room.release()
+
+        async def work() -> None:
             try:
-                while room.acquire() and not stopped.is_set() and (entry := next(queue, None)):
-                    finished.put((entry[0], call(entry[1], stopped)))
+                while await room.acquire() and not failures and (entry := next(queue, None)):
+                    finished.put((entry[0], await call(entry[1], stopped)))
             except Exception as error:
                 halt(error)
             finally:
@@ -52,8 +64,7 @@ class FanOut:
                 finished.put(None)
 
         working = min(self._concurrency, len(items))
-        for _ in range(working):
-            self._threads.submit(work)
+        workers = [asyncio.run_coroutine_threadsafe(work(), self._loop) for _ in range(working)]
         self._halt = halt
         try:
             while working:
@@ -65,12 +76,11 @@ class FanOut:
                         else:
                             working -= 1
                 yield chunk
-                if chunk:
-                    room.release(len(chunk))
+                self._loop.call_soon_threadsafe(make_room, len(chunk))
         finally:
             if self._halt is halt:
                 self._halt = None
-            stopped.set()
-            room.release()
+            for worker in workers:
+                worker.cancel()
         if failures:
             raise failures[0]

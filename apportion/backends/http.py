@@ -1,18 +1,17 @@
-"""JSON over HTTP for model servers: kept connections, and retries that obey the server."""
+"""JSON over HTTP for model servers: kept connections, a deadline on each call, and retries that obey."""
 
+import asyncio
 import time
-from collections.abc import Callable, Sequence
+from collections import Counter, deque
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
-from email.utils import parsedate_to_datetime
-from functools import partial
-from queue import SimpleQueue
-from threading import Event
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
 import httpx
 from tenacity import (
+    AsyncRetrying,
     RetryCallState,
-    Retrying,
     retry_if_exception,
     stop_after_attempt,
     wait_exponential,
@@ -22,21 +21,21 @@ from tenacity import (
 from apportion.backends.base import Stream
 from apportion.backends.declarations import RemoteModel
 from apportion.backends.fan_out import FanOut, Item, Reply
-from apportion.errors import BackendError
+from apportion.backends.patience import patience
+from apportion.backends.server_errors import TOO_MANY_REQUESTS, ServerError, failure_in, quotable
+from apportion.errors import BackendError, ServerBusy
 
-_RETRIED_STATUSES = (408, 409, 429, 500, 502, 503, 504, 529)
+T = TypeVar("T")
+Json = dict[str, Any]
+
 _BACKOFF = wait_exponential(multiplier=0.5, max=30) + wait_random(0, 0.5)
-
-
-class ServerError(BackendError):
-    def __init__(self, message: str, retry: bool = False, wait: float | None = None, code: str = "") -> None:
-        super().__init__(message)
-        self.retry, self.wait, self.code = retry, wait, code
+# Rate limits count by the minute. A few waits this long outlast one that the server gives no time for.
+_UNTOLD_WAIT_SECONDS = 15
 
 
 class Server:
     def __init__(self, declaration: RemoteModel) -> None:
-        self._declaration = declaration
+        self.declaration = declaration
         self._key = declaration.api_key()
         header = declaration.api_key_header
         headers = (
@@ -44,83 +43,103 @@ class Server:
         )
         self._url = httpx.URL(str(declaration.base_url))
         # One client a slot: a shared pool scans all its connections on every request.
-        self._clients: SimpleQueue[httpx.Client] = SimpleQueue()
+        self._clients: asyncio.Queue[httpx.AsyncClient] = asyncio.Queue()
         tls = httpx.create_ssl_context()
         for _ in range(declaration.concurrency):
-            self._clients.put(httpx.Client(headers=headers, timeout=declaration.timeout_seconds, verify=tls))
+            self._clients.put_nowait(httpx.AsyncClient(headers=headers, timeout=None, verify=tls))
         self.calls = FanOut(declaration.concurrency)
-        self._not_before = 0.0
+        self.usage: Counter[str] = Counter()
+        """Grows only as a stream is read, so a late reply to one job is never counted for the next."""
+        self.busy_until, self.busy_because = 0.0, ""
 
-    def map(self, call: Callable[[Item, "Post"], Reply], items: Sequence[Item]) -> Stream[Reply]:
-        return self.calls.map(lambda item, stopped: call(item, partial(self._post, stopped=stopped)), items)
+    def map(self, call: Callable[[Item, "Caller"], Awaitable[Reply]], items: Sequence[Item]) -> Stream[Reply]:
+        spent: deque[dict[str, int]] = deque()
+        longest_wait = patience.get()
+        for chunk in self.calls.map(
+            lambda item, stopped: call(item, Caller(self, stopped, longest_wait, spent.append)), items
+        ):
+            while spent:
+                self.usage.update(spent.popleft())
+            yield chunk
 
-    def _post(self, path: str, body: dict[str, Any], stopped: Event) -> Any:
-        def pause(seconds: float) -> None:
-            if stopped.wait(max(seconds, 0)):
-                raise BackendError("the job stopped")
-
-        retrying = Retrying(
-            retry=retry_if_exception(lambda error: isinstance(error, ServerError) and error.retry),
-            wait=_backoff,
-            stop=stop_after_attempt(self._declaration.max_attempts),
-            sleep=pause,
-            # A server's wait holds for every call, not only the one that was told.
-            before=lambda _: pause(self._not_before - time.monotonic()),
-            reraise=True,
-        )
-        return retrying(self._attempt, path, body)
-
-    def _attempt(self, path: str, body: dict[str, Any]) -> Any:
-        client = self._clients.get()
+    async def post_once(self, path: str, body: Json) -> Json:
+        name, seconds = self.declaration.name, self.declaration.timeout_seconds
+        url = self._url.copy_with(path=self._url.path.rstrip("/") + path)
+        client = await self._clients.get()
         try:
-            response = client.post(self._url.copy_with(path=self._url.path.rstrip("/") + path), json=body)
+            # The client's own time-outs start anew with every byte.
+            async with asyncio.timeout(seconds):
+                response = await client.post(url, json=body)
+        except TimeoutError:
+            cause = f"no whole reply from the server of {name} in {seconds:g} s"
+            raise ServerError(f"{cause}; if it is just slow, raise `timeout_seconds`") from None
         except httpx.RequestError as error:
-            cause = f"{type(error).__name__}: {self._without_key(str(error))}"
-            raise ServerError(
-                f"no reply from the server of {self._declaration.name} ({cause})", True
-            ) from None
+            cause = f"{type(error).__name__}: {quotable(str(error), self._key)}"
+            raise ServerError(f"no reply from the server of {name} ({cause})") from None
         finally:
-            self._clients.put(client)
-        reply = None
+            self._clients.put_nowait(client)
+        reply: Any = None
         with suppress(ValueError):
             reply = response.json()
-        if response.is_success and isinstance(reply, dict) and not reply.get("error"):
-            return reply
-        raise self._failure(response, reply)
+        if failure := failure_in(response, reply, name, self._key):
+            raise self._noted(failure)
+        return dict(reply)
 
-    def _failure(self, response: httpx.Response, reply: Any) -> ServerError:
-        error = reply.get("error", reply) if isinstance(reply, dict) else None
-        details = error if isinstance(error, dict) else {"message": error}
-        said = self._without_key(str(details.get("message") or details.get("detail") or response.text))[:1000]
-        message = f"the server of {self._declaration.name} answered {response.status_code}: {said}"
-        out_of_quota = "insufficient_quota" in (details.get("code"), details.get("type"))
-        if out_of_quota or response.status_code not in _RETRIED_STATUSES:
-            return ServerError(message, code=str(details.get("code")))
-        seconds = _requested_wait(response.headers)
-        if seconds is not None:
-            if seconds > self._declaration.max_wait_seconds:
-                return ServerError(f"{message} (it asks for a wait of {seconds:.0f} s; submit the job later)")
-            self._not_before = max(self._not_before, time.monotonic() + seconds)
-        return ServerError(message, retry=True, wait=seconds)
-
-    def _without_key(self, text: str) -> str:
-        return text.replace(self._key, "[key]") if self._key else text
+    def _noted(self, failure: ServerError) -> BackendError:
+        """A server's wait holds for every call, not only the one that was told."""
+        if failure.retry and failure.wait:
+            if failure.wait > self.declaration.max_wait_seconds:
+                remedy = f"it asks for a wait of {failure.wait:.0f} s; submit the job later"
+                return BackendError(f"{failure} ({remedy})")
+            self.busy_until = max(self.busy_until, time.monotonic() + failure.wait)
+            self.busy_because = str(failure)
+        return failure
 
 
-Post = Callable[[str, dict[str, Any]], Any]
-"""Sends a body to a path under the server's address, and returns the decoded reply."""
+@dataclass(frozen=True)
+class Caller:
+    """The server, as one stream's calls use it."""
 
+    server: Server
+    stopped: asyncio.Event
+    longest_wait: float
+    count: Callable[[dict[str, int]], None]
+    """Adds to the job's usage."""
 
-def _backoff(state: RetryCallState) -> float:
-    error = state.outcome.exception() if state.outcome else None
-    return error.wait if isinstance(error, ServerError) and error.wait else _BACKOFF(state)
+    async def post(self, path: str, body: Json, read: Callable[[Json], T]) -> T:
+        """Send a body to a path under the server's address. `read` raises `ServerError` to try again."""
 
+        async def attempt() -> T:
+            await self._wait_while_busy()
+            return read(await self.server.post_once(path, body))
 
-def _requested_wait(headers: httpx.Headers) -> float | None:
-    with suppress(KeyError, ValueError):
-        return float(headers["retry-after-ms"]) / 1000
-    with suppress(KeyError, ValueError):
-        return float(headers["retry-after"])
-    with suppress(KeyError, ValueError):
-        return max(0.0, parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time())
-    return None
+        retrying = AsyncRetrying(
+            retry=retry_if_exception(lambda error: isinstance(error, ServerError) and error.retry),
+            wait=self._backoff,
+            stop=stop_after_attempt(self.server.declaration.max_attempts),
+            sleep=self._pause,
+            reraise=True,
+        )
+        return await retrying(attempt)
+
+    async def _wait_while_busy(self) -> None:
+        while (seconds := self.server.busy_until - time.monotonic()) > 0:
+            if seconds > self.longest_wait:
+                raise ServerBusy(self.server.busy_because, seconds)
+            await self._pause(seconds)
+
+    def _backoff(self, state: RetryCallState) -> float:
+        error = state.outcome.exception() if state.outcome else None
+        seconds = _BACKOFF(state)
+        if isinstance(error, ServerError):
+            if error.wait:
+                return 0
+            if error.status == TOO_MANY_REQUESTS and seconds > self.longest_wait:
+                raise ServerBusy(str(error), _UNTOLD_WAIT_SECONDS)
+        return seconds
+
+    async def _pause(self, seconds: float) -> None:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self.stopped.wait(), seconds)
+        if self.stopped.is_set():
+            raise BackendError("the job stopped")

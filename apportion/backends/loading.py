@@ -4,6 +4,7 @@ from collections import defaultdict
 from threading import Lock
 from typing import Any
 
+from apportion.backends.base import HasCallsInFlight
 from apportion.backends.declarations import Declaration
 
 _loaded: dict[str, Any] = {}
@@ -26,6 +27,6 @@ def exclusive(declaration: Declaration) -> Lock:
 
 def interrupt(declaration: Declaration, reason: BaseException) -> None:
     """From a ledger's sink: end the run with `reason`, after a server's calls in flight have been saved."""
-    wind_down = getattr(_loaded.get(declaration.model_dump_json()), "wind_down", None)
-    if not (wind_down and wind_down(reason)):
+    model = _loaded.get(declaration.model_dump_json())
+    if not (isinstance(model, HasCallsInFlight) and model.wind_down(reason)):
         raise reason

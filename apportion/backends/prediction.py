@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from apportion.backends.base import Stream
 from apportion.backends.declarations import PredictionModel
-from apportion.backends.http import Post, Server
+from apportion.backends.http import Caller, Server
 from apportion.errors import BackendError
 from apportion.games.aggregators import Floats
 
@@ -18,8 +18,6 @@ class PredictionEndpoint:
     def __init__(self, declaration: PredictionModel) -> None:
         self._declaration = declaration
         self._server = Server(declaration)
-        self.wind_down = self._server.calls.wind_down
-        self._rows = 0
         version = f"/versions/{quote(declaration.revision, safe='')}" if declaration.revision else ""
         self._path = f"/v2/models/{quote(declaration.model_id, safe='')}{version}/infer"
 
@@ -34,18 +32,22 @@ class PredictionEndpoint:
         }
 
     def usage(self) -> dict[str, int]:
-        return {"rows": self._rows}
+        return dict(self._server.usage)
+
+    def wind_down(self, reason: BaseException) -> bool:
+        return self._server.calls.wind_down(reason)
 
     def predict(self, names: Sequence[str], rows: NDArray[np.object_]) -> Stream[Floats]:
         """One number a row, in batches that are keyed by their first row."""
         size = self._declaration.batch_rows
 
-        def infer(start: int, post: Post) -> Floats:
+        async def infer(start: int, caller: Caller) -> Floats:
             batch = rows[start : start + size]
-            return self._predictions(post(self._path, {"inputs": self._inputs(names, batch)}), len(batch))
+            reply = await caller.post(self._path, {"inputs": self._inputs(names, batch)}, dict)
+            caller.count({"rows": len(batch)})
+            return self._predictions(reply, len(batch))
 
         for chunk in self._server.map(infer, range(0, len(rows), size)):
-            self._rows += sum(len(predictions) for _, predictions in chunk)
             yield [(index * size, predictions) for index, predictions in chunk]
 
     def _inputs(self, names: Sequence[str], batch: NDArray[np.object_]) -> list[dict[str, Any]]:

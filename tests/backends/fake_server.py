@@ -2,8 +2,12 @@
 
 import json
 import threading
+import time
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+DRIP = object()
+"""A reply that comes a byte at a time, for a minute."""
 
 
 class FakeServer(ThreadingHTTPServer):
@@ -15,6 +19,7 @@ class FakeServer(ThreadingHTTPServer):
         self.respond = respond
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.bodies, self.paths, self.headers, self.connections = [], [], [], set()
+        self.hung_up = threading.Semaphore(0)
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -29,6 +34,8 @@ class _Handler(BaseHTTPRequestHandler):
         self.server.connections.add(self.client_address)
         answer = self.server.respond(body)
         status, reply, *headers = answer if isinstance(answer, tuple) else (200, answer)
+        if reply is DRIP:
+            return self._drip()
         content = reply if isinstance(reply, bytes) else json.dumps(reply).encode()
         with suppress(ConnectionError):
             self.send_response(status)
@@ -36,6 +43,16 @@ class _Handler(BaseHTTPRequestHandler):
                 self.send_header(name, value)
             self.end_headers()
             self.wfile.write(content)
+
+    def _drip(self):
+        with suppress(ConnectionError):
+            self.send_response(200)
+            self.send_header("Content-Length", 1200)
+            self.end_headers()
+            for _ in range(1200):
+                self.wfile.write(b" ")
+                time.sleep(0.05)
+        self.server.hung_up.release()
 
     def log_message(self, *args):
         pass

@@ -7,33 +7,19 @@ from email.utils import formatdate
 
 import pytest
 
-from apportion import BackendError, Catalog, explain
+from apportion import BackendError, explain
+from apportion.backends.base import Generation
 from apportion.backends.chat_tokenizer import ChatTokenizer
 from apportion.backends.loading import interrupt
 from apportion.explain import run
 from apportion.games.ledger import Ledger
+from apportion.prompts.conversation import Conversation, Message
 from apportion.verification import recompute
+from tests.backends.api_jobs import asking, declared, job, keyword
 from tests.backends.fake_server import completion, last_message, serving
 from tests.engine.builders import REAL, assistant, chat, plan
 
 SCORING = {"scoring": "token_ids", "tokenizer": REAL["model_id"]}
-
-
-def declared(server, **settings):
-    return Catalog(models=[{"kind": "api", "model_id": "m", "base_url": f"{server.url}/v1", **settings}])
-
-
-def asking(*messages, **settings):
-    return chat(*messages, backend={}, **{"value_fn": "tfidf_cosine", "noise_repeats": 0, **settings})
-
-
-def job(server, *messages, model=None, **settings):
-    catalog = declared(server, **(model or {})).model_copy(update={"default_model": "m"})
-    return explain(asking(*messages, **settings), catalog)
-
-
-def keyword(body):
-    return completion("yes" if "refund" in last_message(body) else "no")
 
 
 @pytest.mark.parametrize("kind", ["api", "lmstudio"])
@@ -105,6 +91,11 @@ def test_a_rate_limit_is_waited_out(headers, seconds):
         (completion(None, "length"), "token limit"),
         (completion(None), "content is null"),
         ((400, {"error": {"message": "Blocked.", "code": "content_filter"}}), "on_refusal"),
+        ((403, {"error": {"message": "Wrong region."}}), "403: Wrong region.$"),
+        ((200, {"choices": [{"error": {"code": 402, "message": "Pay."}}]}), "402: Pay."),
+        ((400, {"error": "half \ud83d"}), r"half \?"),
+        (completion("half \ud83d"), "lone surrogate"),
+        (completion(None, refusal="half \ud83d"), "lone surrogate"),
     ],
 )
 def test_what_a_retry_cannot_mend_fails_the_job_with_the_servers_words(reply, says, monkeypatch):
@@ -163,7 +154,7 @@ def test_a_run_that_is_interrupted_again_and_again_pays_for_no_call_twice():
 
     with serving(lambda body: time.sleep(0.1) or keyword(body)) as server:
         request = asking("a b c d e refund", assistant("yes"))
-        planned = plan(request, declared(server, concurrency=4).model_copy(update={"default_model": "m"}))
+        planned = plan(request, declared(server, concurrency=4))
         while len(Ledger(lines).payoffs) < 64:
             turns += 1
             with pytest.raises(InterruptedError):
@@ -217,7 +208,8 @@ def test_tools_reach_the_server_and_a_call_is_an_answer():
         "model": "m",
         "messages": messages,
         "tools": tools,
-        "max_completion_tokens": 4160,
+        "max_tokens": 4160,
+        "temperature": 0,
     }
     assert last_message(server.bodies[-1]) == "(empty)"
 
@@ -251,8 +243,103 @@ def test_scoring_reads_the_answers_tokens_and_keeps_control_text_as_text():
         ),
         (lambda body: echoing({"prompt": body["prompt"][3:]}), "tokenizer"),
         (lambda body: echoing(body, shift=4), "do not line up"),
+        (lambda body: echoing({"prompt": [*body["prompt"][:-1], "nan"]}), "finite log-probability"),
     ],
 )
 def test_a_server_that_did_not_really_score_is_found_out(respond, says):
     with serving(respond) as server, pytest.raises(BackendError, match=says):
         job(server, "hi", assistant("No way."), model=SCORING, value_fn=None)
+
+
+@pytest.mark.parametrize("server_kind", ["penalizes", "rejects the key", "aborts"])
+def test_scoring_holds_on_a_server_that(server_kind):
+    def respond(body):
+        if server_kind == "rejects the key" and "repetition_penalty" in body:
+            return 400, {"error": {"message": "Unrecognized request argument supplied: repetition_penalty"}}
+        if server_kind == "aborts" and len(server.bodies) == 1:
+            return {"choices": [{"finish_reason": "abort"}]}
+        return echoing(body, shift=float(server_kind == "penalizes" and body.get("repetition_penalty") != 1))
+
+    with serving(respond) as server:
+        result = job(server, "hi", assistant("No"), model=SCORING, value_fn=None)
+    assert [-result.grand_value] == ChatTokenizer(REAL["model_id"]).answer_ids("No")
+
+
+FAILED_REPLIES = [
+    completion("no", "abort"),
+    completion("no", "error"),
+    completion("no", None),
+    completion("no", "insufficient_system_resource"),
+    {"choices": [completion("no")["choices"][0] | {"error": {"message": "The provider hung up."}}]},
+    {"choices": [{"error": {"code": 429, "message": "Slow down."}, "finish_reason": "error"}]},
+    {"error": {"code": 429, "message": "Slow down."}},
+    (503, [{"error": {"code": 503, "message": "Overloaded."}}]),
+]
+
+
+def test_a_failed_reply_is_asked_for_again_and_never_valued():
+    failures = iter(FAILED_REPLIES)
+    with serving(lambda body: next(failures, None) or keyword(body)) as server:
+        result = job(server, "a b refund", assistant("yes"))
+    assert (result.base_value, result.values) == (0, pytest.approx([0, 0, 1]))
+    assert len(server.bodies) == 8 + len(FAILED_REPLIES)
+    with (
+        serving(lambda body: completion("yes", "abort")) as server,
+        pytest.raises(BackendError, match="abort"),
+    ):
+        job(server, "refund", assistant("yes"), model={"max_attempts": 1})
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        completion("no", "content_filter: RECITATION"),
+        {"choices": [{"finish_reason": "content_filter: PROHIBITED_CONTENT"}]},
+        (403, {"error": {"code": 403, "message": "Flagged.", "metadata": {"reasons": ["violence"]}}}),
+        (
+            400,
+            {"error": {"message": "Could not finish because max_tokens or model output limit was reached."}},
+        ),
+    ],
+)
+def test_a_filtered_reply_goes_through_on_refusal(reply):
+    with serving(lambda body: keyword(body) if last_message(body) else reply) as server:
+        with pytest.raises(BackendError, match="on_refusal"):
+            job(server, "refund", assistant("yes"))
+        result = job(server, "refund", assistant("yes"), generation={"on_refusal": "compare"})
+    assert (result.values, result.audit.refusals, len(server.bodies)) == ([1], 1, 4)
+
+
+def generated(respond, prompt, **options):
+    with serving(respond) as server:
+        model = declared(server).models[0].load()
+        (generation,) = (one for chunk in model.generate([prompt], 5, **options) for _, one in chunk)
+    return generation, server
+
+
+HELLO = Conversation((Message("user", "Hello"),))
+
+
+@pytest.mark.parametrize(("ending", "cut_off"), [("stop", False), ("eos", False), ("length", True)])
+def test_an_answer_says_whether_it_was_cut_off(ending, cut_off):
+    assert generated(lambda body: completion("Hi", ending), HELLO)[0] == Generation("Hi", cut_off=cut_off)
+
+
+def test_a_null_log_probability_is_the_backends_error():
+    reply = completion("Hi")
+    reply["choices"][0]["logprobs"] = {"content": [{"logprob": -1}, {"logprob": None}]}
+    with pytest.raises(BackendError, match="log-probability"):
+        generated(lambda body: reply, HELLO, logprobs=True)
+
+
+@pytest.mark.parametrize(("text", "sent"), [("The capital is", ["The capital is"]), ("", ["", "_"])])
+def test_a_continuation_goes_to_the_completions_route_as_it_is(text, sent):
+    def respond(body):
+        choice = {"text": " Paris", "finish_reason": "stop", "logprobs": {"token_logprobs": [-0.5]}}
+        return {"choices": [choice]} if body["prompt"] else (400, {"error": "The prompt cannot be empty"})
+
+    prompt = Conversation((Message("user", text),), continuation=True)
+    generation, server = generated(respond, prompt, logprobs=True)
+    assert generation == Generation(" Paris", [-0.5])
+    assert [body["prompt"] for body in server.bodies] == sent
+    assert set(server.paths) == {"/v1/completions"}

@@ -101,7 +101,10 @@ class LocalModel:
                 self._usage.update(prompt_tokens=len(ids[number]), completion_tokens=len(completion.tokens))
                 tokens = [token for token in completion.tokens if token not in self._stops]
                 kept = completion.logprobs[: max(1, len(tokens))] if logprobs else None
-                generations.append((number, Generation(self._tokenizer.decode(tokens), kept)))
+                cut_off = len(tokens) == len(completion.tokens)
+                generations.append(
+                    (number, Generation(self._tokenizer.decode(tokens), kept, cut_off=cut_off))
+                )
             yield generations
 
     def _tokenize(self, prompts: Sequence[Conversation], answer_length: int) -> Working[list[list[int]]]:
