@@ -23,7 +23,7 @@ from apportion_store.archive.chain import record_at
 from apportion_store.jobs import id_prefix, job_by_number, tag
 from apportion_store.queue.ending import cancel
 from apportion_store.tables import job_secrets, jobs, records, tags
-from apportion_store.tenants import UPDATE_TENANT
+from apportion_store.tenants import update_tenant
 from apportion_store.times import timestamp
 from tests.service.harness import Deployment, mock_job, table_job
 from tests.store.steps import accept, admin, work
@@ -49,32 +49,38 @@ PAGES = {
 
 
 def fill(store, size):
-    with store.database.read() as session:
-        done = session.value(select(func.max(jobs.c.number))) or 0
+    with store.database.read() as connection:
+        done = connection.scalar(select(func.max(jobs.c.number))) or 0
     for step, body in KINDS[done:]:
         step(store, accept(store, admin(store), body))
-    with store.database.read() as session:
-        originals = [job_by_number(session, number + 1) for number in range(len(KINDS))]
-        signed = [record_at(session, "default", job.manifest_position) for job in originals]
+    with store.database.read() as connection:
+        originals = [job_by_number(connection, number + 1) for number in range(len(KINDS))]
+        signed = [record_at(connection, "default", job.manifest_position) for job in originals]
     rng = random.Random(done)
     for first in range(max(done, len(KINDS)) + 1, size + 1, 10_000):
-        with store.database.write() as session:
+        with store.database.write() as connection:
             for number in range(first, min(first + 10_000, size + 1)):
                 kind = 3 if number % (size // 60) == 0 else rng.randrange(3)
-                copy(session, originals[kind], signed[kind], number, size)
-            session.run(UPDATE_TENANT, tenant="default", chain_length=number)
+                copy(connection, originals[kind], signed[kind], number, size)
+            update_tenant(connection, "default", chain_length=number)
 
 
-def copy(session, job, record, number, size):
+def copy(connection, job, record, number, size):
     created = START + SPAN * number / size
     row = job._replace(
         number=number, id=id_prefix(created) + os.urandom(9).hex(), created_at=created
     )._asdict()
-    session.add(job_secrets, number=number, secret=row.pop("secret_bytes"))
-    session.add(jobs, **row | {"manifest_position": number})
+    connection.execute(job_secrets.insert().values(number=number, secret=row.pop("secret_bytes")))
+    connection.execute(jobs.insert().values(**row | {"manifest_position": number}))
     signature = {"key_id": record.key_id, "signature": record.signature}
-    session.add(records, tenant="default", position=number, statement=record.compressed, **signature)
-    session.add(tags, digest=tag("default", "metadata", "customer", number % (size // 100)), job_id=row["id"])
+    connection.execute(
+        records.insert().values(tenant="default", position=number, statement=record.compressed, **signature)
+    )
+    connection.execute(
+        tags.insert().values(
+            digest=tag("default", "metadata", "customer", number % (size // 100)), job_id=row["id"]
+        )
+    )
 
 
 class Reader:
@@ -82,9 +88,9 @@ class Reader:
         self.api = psutil.Process(service.start_api().pid)
         self.key = service.key("manifests")
         self.connection = http.client.HTTPConnection(service.url.removeprefix("http://"))
-        with service.store.database.read() as session:
-            step = session.value(select(func.max(jobs.c.number))) // 500
-            self.ids = [job_by_number(session, step * (index + 1)).id for index in range(500)]
+        with service.store.database.read() as connection:
+            step = connection.scalar(select(func.max(jobs.c.number))) // 500
+            self.ids = [job_by_number(connection, step * (index + 1)).id for index in range(500)]
 
     def get(self, path):
         self.connection.request("GET", path, headers={"Authorization": f"Bearer {self.key}"})

@@ -4,10 +4,7 @@ from importlib.metadata import version
 from typing import Any
 
 from fastapi import FastAPI
-from pydantic import BaseModel
-from pydantic.json_schema import models_json_schema
 
-from apportion_app.bodies import BODIES
 from apportion_app.dashboard import routes as dashboard
 from apportion_app.middleware import RequestLog
 from apportion_app.problems import Problem, answer_with_problems
@@ -16,14 +13,9 @@ from apportion_app.routes import deployment, erasure, exports, jobs, lists, rean
 
 class Api(FastAPI):
     def openapi(self) -> dict[str, Any]:
-        """With the schemas that FastAPI does not see: problems, and bodies that routes parse."""
+        """With the schema of problems, which FastAPI would list only as `application/json`."""
         spec = super().openapi()
-        models: list[type[BaseModel]] = [*BODIES, Problem]
-        _, found = models_json_schema(
-            [(model, "validation") for model in models],
-            ref_template="#/components/schemas/{model}",
-        )
-        spec["components"]["schemas"] = dict(sorted((found["$defs"] | spec["components"]["schemas"]).items()))
+        spec["components"]["schemas"]["Problem"] = Problem.model_json_schema()
         return spec
 
 

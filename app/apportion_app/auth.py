@@ -1,12 +1,10 @@
 """Bearer keys and scopes."""
 
-from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
-from fastapi import Request, Response, Security
-from fastapi.routing import APIRoute
-from fastapi.security import HTTPBearer
+from fastapi import Depends, Request, Security
+from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer, SecurityScopes
 
 from apportion_app.problems import Forbidden, Unauthenticated
 from apportion_app.service import Service
@@ -33,42 +31,34 @@ class Call:
         return get_job(self.store, self.caller.tenant, job_id)
 
 
-class _Guard(HTTPBearer):
-    def __init__(self, scopes: frozenset[str]) -> None:
-        super().__init__(scheme_name="key", description="From admin.key, or from `apportion keys create`.")
-        self._scopes = scopes
+bearer_key = HTTPBearer(
+    scheme_name="key", description="From admin.key, or from `apportion keys create`.", auto_error=False
+)
 
-    async def __call__(self, request: Request) -> Call:  # type: ignore[override]
-        service: Service = request.app.state.service
-        scheme, _, key = request.headers.get("authorization", "").partition(" ")
-        if scheme.lower() != "bearer":
-            raise Unauthenticated("send `Authorization: Bearer KEY`; the first key is in admin.key")
-        digest = key_digest(key.strip())
-        caller = await service.look_up(authenticate, digest)
-        if caller is None:
-            raise Unauthenticated("this key is unknown or revoked; ask the operator for another")
-        request.scope["key_id"] = caller.key_id
-        if lacking := self._scopes - caller.scopes:
-            raise Forbidden(f"this key lacks the scope {' and '.join(sorted(lacking))}; use one that has it")
-        return Call(request, service, service.store, caller, digest)
+
+async def authenticated(request: Request, bearer: HTTPAuthorizationCredentials | None) -> Call:
+    if bearer is None:
+        raise Unauthenticated("send `Authorization: Bearer KEY`; the first key is in admin.key")
+    service: Service = request.app.state.service
+    digest = key_digest(bearer.credentials.strip())
+    caller = await service.look_up(authenticate, digest)
+    if caller is None:
+        raise Unauthenticated("this key is unknown or revoked; ask the operator for another")
+    request.scope["key_id"] = caller.key_id
+    return Call(request, service, service.store, caller, digest)
+
+
+async def _authorized(
+    request: Request,
+    needed: SecurityScopes,
+    bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(bearer_key)],
+) -> Call:
+    call = await authenticated(request, bearer)
+    if lacking := set(needed.scopes) - call.caller.scopes:
+        raise Forbidden(f"this key lacks the scope {' and '.join(sorted(lacking))}; use one that has it")
+    return call
 
 
 def needs(*scopes: str) -> Any:
     """For `call: Annotated[Call, needs("read")]`. The spec lists the scopes."""
-    return Security(_Guard(frozenset(scopes)), scopes=scopes)
-
-
-class DirectRoute(APIRoute):
-    """Calls `async def route(*path_parameters, call) -> Response` without FastAPI's dependency solver.
-
-    The solver takes as long as all the rest of a status request. The spec is generated as usual.
-    """
-
-    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        [guard] = [one.call for one in self.dependant.dependencies if isinstance(one.call, _Guard)]
-
-        async def handle(request: Request) -> Response:
-            response: Response = await self.endpoint(**request.path_params, call=await guard(request))
-            return response
-
-        return handle
+    return Security(_authorized, scopes=scopes)

@@ -2,13 +2,11 @@
 
 from typing import Annotated, Any
 
-from fastapi import Request
-from pydantic import BaseModel, Field, StrictFloat
+from pydantic import Field, StrictFloat
 
 from apportion.schema import request as engine
 from apportion.schema.config import Section
 from apportion.schema.snapshot import Scalar
-from apportion_app.problems import TooLarge
 
 
 class Handling(Section):
@@ -36,24 +34,3 @@ class ErasureRequest(Section):
         description="Erase every job that has all of these.",
         examples=[{"user": 7}],
     )
-
-
-BODIES: tuple[type[BaseModel], ...] = (JobRequest, ReanalysisRequest, ErasureRequest)
-
-
-def body_spec(model: type[BaseModel]) -> dict[str, Any]:
-    """For `openapi_extra`. Routes read their own bodies, to store them as posted and parse them strictly."""
-    schema = {"$ref": f"#/components/schemas/{model.__name__}"}
-    return {"requestBody": {"required": True, "content": {"application/json": {"schema": schema}}}}
-
-
-async def read_body(request: Request, limit: int) -> bytes:
-    declared, body = int(request.headers.get("content-length", 0)), bytearray()
-    if declared <= limit:
-        async for piece in request.stream():
-            body += piece
-            if len(body) > limit:
-                break
-        else:
-            return bytes(body)
-    raise TooLarge(f"the body is over {limit} bytes; shorten it, or have the operator raise `max_body_bytes`")

@@ -3,19 +3,15 @@
 import asyncio
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 from queue import SimpleQueue
 
 from anyio import to_thread
 from redis import Redis
 
 from apportion_store.core import Store
-from apportion_store.errors import Busy
 from apportion_store.jobs import Job
 from apportion_store.queue.dispatch import FRONT_LENGTH, dispatch, model_queue
 from apportion_store.queue.submission import Submission, submit
-
-_BRIEF_BYTES = 2**18
 
 
 class Intake:
@@ -48,8 +44,9 @@ class Intake:
         while self._waiting:
             submissions, futures = zip(*self._waiting, strict=True)
             self._waiting = []
+            outcomes: Sequence[Job | Exception]
             try:
-                outcomes = await self._commit(submissions)
+                outcomes = await to_thread.run_sync(submit, self._store, submissions)
             except Exception as error:
                 outcomes = [error] * len(futures)
             for future, outcome in zip(futures, outcomes, strict=True):
@@ -59,11 +56,3 @@ class Intake:
             for model in {submission.queue for submission in submissions}:
                 self._news.put(model)
         self._committing = None
-
-    async def _commit(self, submissions: Sequence[Submission]) -> Sequence[Job | Exception]:
-        """On the event loop if that is brief: a thread holds SQLite's lock while it waits for the GIL."""
-        size = sum(len(one.request) + sum(map(len, one.ledger)) for one in submissions)
-        if not self._store.database.remote and size <= _BRIEF_BYTES:
-            with suppress(Busy):
-                return submit(self._store, submissions, patience=0.002)
-        return await to_thread.run_sync(submit, self._store, submissions)

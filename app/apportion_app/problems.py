@@ -14,8 +14,17 @@ from starlette.routing import Match
 from starlette.types import Scope
 
 from apportion.errors import RequestError
-from apportion_store.errors import Refusal, Unavailable
-from apportion_store.logs import outage_cause
+from apportion_store.errors import (
+    Backlog,
+    Damaged,
+    Erased,
+    NoResult,
+    NotFound,
+    OnHold,
+    Refusal,
+    Unavailable,
+    Unfinished,
+)
 
 log = logging.getLogger("apportion")
 
@@ -34,15 +43,31 @@ class Problem(BaseModel):
 
 
 class Unauthenticated(Refusal):
-    code, status = "unauthenticated", 401
+    """No live key came with the request."""
 
 
 class Forbidden(Refusal):
-    code, status = "forbidden", 403
+    """The key or the form is not good for this."""
 
 
 class TooLarge(Refusal):
-    code, status = "body_too_large", 413
+    """The body is past the limit."""
+
+
+ANSWERS: dict[type[Refusal], tuple[int, str]] = {
+    Unauthenticated: (401, "unauthenticated"),
+    Forbidden: (403, "forbidden"),
+    NotFound: (404, "not_found"),
+    Unfinished: (409, "unfinished"),
+    NoResult: (409, "no_result"),
+    OnHold: (409, "legal_hold"),
+    Erased: (410, "erased"),
+    TooLarge: (413, "body_too_large"),
+    Backlog: (429, "too_many_jobs"),
+    Damaged: (500, "damaged"),
+    Unavailable: (503, "unavailable"),
+}
+"""Each refusal's status and code."""
 
 
 def problems(*statuses: int) -> dict[int | str, dict[str, Any]]:
@@ -76,9 +101,9 @@ def answer_with_problems(app: FastAPI) -> None:
     @app.exception_handler(Refusal)
     async def refused(request: Request, error: Refusal) -> Response:
         if isinstance(error, Unavailable):
-            about = {"request_id": request.scope["request_id"], "cause": outage_cause(error)}
+            about = {"request_id": request.scope["request_id"], "cause": error.cause}
             log.warning("the service is unavailable", extra=about)
-        return problem(request.scope, error.status, error.code, str(error))
+        return problem(request.scope, *ANSWERS[type(error)], str(error))
 
     @app.exception_handler(RequestError)
     async def invalid(request: Request, error: RequestError) -> Response:
@@ -87,6 +112,8 @@ def answer_with_problems(app: FastAPI) -> None:
     @app.exception_handler(RequestValidationError)
     async def invalid_parameter(request: Request, error: RequestValidationError) -> Response:
         first = error.errors()[0]
+        if first["loc"] == ("body",):
+            return await invalid(request, RequestError("body", "it is empty; send a JSON object"))
         unknown = first["type"] == "extra_forbidden"
         remedy = (
             "unknown parameter; /docs lists those of this route"

@@ -2,9 +2,10 @@
 
 import hashlib
 import re
-from typing import Any
+from typing import Annotated, Any
 
-from fastapi import Request, Response
+from fastapi import Header, Request, Response
+from pydantic import WithJsonSchema
 from pydantic_core import to_json
 
 from apportion_app.auth import Call
@@ -19,12 +20,15 @@ _WAIT = re.compile(r'(?:^|,)\s*wait\s*=\s*"?([0-9]{1,9})', re.IGNORECASE)
 NOT_MODIFIED: dict[int | str, dict[str, Any]] = {
     304: {"description": "`If-None-Match` names the current ETag"}
 }
-PREFER = {
-    "name": "Prefer",
-    "in": "header",
-    "description": f"`wait=N` holds the answer until the job ends, for up to {MAX_WAIT_SECONDS} seconds.",
-    "schema": {"type": "string", "examples": ["wait=1"]},
-}
+Prefer = Annotated[
+    list[str] | None,
+    Header(
+        alias="Prefer",
+        description=f"`wait=N` holds the answer until the job ends, for up to {MAX_WAIT_SECONDS} seconds.",
+    ),
+    # A header that is repeated equals one with commas.
+    WithJsonSchema({"type": "string", "examples": ["wait=1"]}),
+]
 
 
 def download(*media_types: str) -> dict[int | str, dict[str, Any]]:
@@ -52,8 +56,8 @@ def tagged(request: Request, body: bytes) -> Response:
     return Response(body, headers=headers, media_type=JSON)
 
 
-async def as_preferred(call: Call, job: Job) -> Job:
+async def as_preferred(call: Call, job: Job, prefer: Prefer) -> Job:
     """The job after any wait that the `Prefer` header asks for."""
-    if wait := _WAIT.search(",".join(call.request.headers.getlist("prefer"))):
+    if wait := _WAIT.search(",".join(prefer or ())):
         return await call.service.wait_for(job, min(int(wait[1]), MAX_WAIT_SECONDS))
     return job

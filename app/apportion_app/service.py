@@ -12,9 +12,10 @@ from anyio import CapacityLimiter, to_thread
 from apportion_app.intake import Intake
 from apportion_store.archive.erasure import erase_expired
 from apportion_store.archive.verification import Verification, verify_job
+from apportion_store.chores import logged_failures, repeat
 from apportion_store.core import Store
 from apportion_store.jobs import Job, get_job
-from apportion_store.logs import log, logged_failures, repeat
+from apportion_store.logs import log
 from apportion_store.queue.dispatch import connect
 from apportion_store.queue.line import queues_in_use
 from apportion_store.queue.recovery import recover
@@ -75,8 +76,8 @@ class Service:
 
     def _warn_of_stranded_jobs(self) -> None:
         """They are not failed, because a restart that merely forgot `--config` must lose nothing."""
-        with self.store.database.read() as session:
-            stranded = queues_in_use(session) - {one.name for one in self.store.settings.declarations()}
+        with self.store.database.read() as connection:
+            stranded = queues_in_use(connection) - {one.name for one in self.store.settings.declarations()}
         for model in stranded:
             log.warning(
                 "jobs wait for an undeclared model; declare it or cancel them", extra={"model": model}

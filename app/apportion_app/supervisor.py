@@ -11,7 +11,7 @@ from pathlib import Path
 
 log = logging.getLogger("apportion")
 
-# -P keeps a user's own `app` or `worker` in the current folder from being imported instead.
+# -P keeps files in the current folder from being imported in place of installed modules.
 PYTHON_MODULE = (sys.executable, "-P", "-m")
 _STOP_SECONDS = 6
 _STEADY_SECONDS = 5

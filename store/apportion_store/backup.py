@@ -1,8 +1,9 @@
 """A backup is a data folder of its own, taken while the service runs."""
 
 import shutil
-import sqlite3
 from pathlib import Path
+
+from sqlalchemy.exc import DBAPIError
 
 from apportion_store.core import DATABASE_FILE, Store
 from apportion_store.database.sqlite import SQLite
@@ -21,12 +22,12 @@ def back_up(store: Store, destination: Path) -> None:
         if isinstance(store.database, SQLite):
             copy = destination / DATABASE_FILE
             copy.touch(mode=0o600)
-            with store.database.read() as session:
-                session.connection.execute("VACUUM INTO ?", [str(copy.absolute())])
+            with store.database.read() as connection:
+                connection.exec_driver_sql("VACUUM INTO ?", (str(copy.absolute()),))
         for path in [*source.glob("*.key"), *source.glob("*.pub"), *source.glob("public-keys/*.pub")]:
             target = destination / path.relative_to(source)
             target.parent.mkdir(exist_ok=True)
             write_file(target, path.read_bytes(), public=path.suffix == ".pub")
-    except (OSError, sqlite3.Error, Unavailable) as error:
+    except (OSError, DBAPIError, Unavailable) as error:
         shutil.rmtree(destination)
         raise SetupError(f"the backup failed and was removed: {error.__cause__ or error}") from None

@@ -6,24 +6,24 @@ import sqlalchemy as sql
 
 from apportion_store.archive.signing import Signer
 from apportion_store.database.base import Database
-from apportion_store.database.postgresql import PostgreSQL
+from apportion_store.database.postgresql import PostgreSQL, parse_url
 from apportion_store.database.sqlite import SQLite
 from apportion_store.errors import SetupError, Unavailable
 from apportion_store.files import locked
 from apportion_store.migrations import migrate
-from apportion_store.settings import Settings
+from apportion_store.settings import ServiceSettings
 
 DATABASE_FILE = "apportion.db"
 
 
 @dataclass(frozen=True, eq=False)
 class Store:
-    settings: Settings
+    settings: ServiceSettings
     database: Database
     signer: Signer
 
 
-def open_store(settings: Settings) -> Store:
+def open_store(settings: ServiceSettings) -> Store:
     """Create or upgrade the data folder and the database."""
     try:
         settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -33,16 +33,11 @@ def open_store(settings: Settings) -> Store:
             return Store(settings, database, Signer(settings.data_dir, database))
     except OSError as error:
         raise SetupError(f"cannot use the data folder {settings.data_dir}: {error}") from None
-    except (sql.exc.OperationalError, Unavailable) as error:
+    except (sql.exc.DBAPIError, Unavailable) as error:
         raise SetupError(f"cannot open the database: {error.__cause__ or error}") from None
 
 
-def _connect(settings: Settings) -> Database:
+def _connect(settings: ServiceSettings) -> Database:
     if settings.database_url is None:
         return SQLite(settings.data_dir / DATABASE_FILE)
-    url = settings.database_url.get_secret_value()
-    if not url.startswith(("postgresql://", "postgres://", "postgresql+psycopg://")):
-        raise SetupError(
-            "`database_url` must start with postgresql://; omit it for SQLite in the data folder"
-        )
-    return PostgreSQL(sql.make_url(url))
+    return PostgreSQL(parse_url(settings.database_url.get_secret_value()))

@@ -6,49 +6,44 @@ class SetupError(Exception):
 
 
 class Refusal(Exception):
-    """`code` and `status` are what an HTTP client sees."""
-
-    code: str
-    status: int
+    """The message is for the caller."""
 
 
 class Unavailable(Refusal):
-    code, status = "unavailable", 503
+    """The same call can succeed later. `cause` is for the log, such as SQLITE_FULL."""
 
-
-class Busy(Unavailable):
-    """Another writer held the database for too long. Nothing was written."""
+    def __init__(self, message: str, cause: str) -> None:
+        super().__init__(message)
+        self.cause = cause
 
 
 class NotFound(Refusal):
-    code, status = "not_found", 404
+    """The tenant has no such thing."""
 
 
 class Unfinished(Refusal):
-    code, status = "unfinished", 409
+    """The job has not ended yet."""
 
 
 class NoResult(Refusal):
-    code, status = "no_result", 409
+    """The job ended without what was asked for."""
 
 
 class OnHold(Refusal):
-    code, status = "legal_hold", 409
+    """A legal hold forbids the erasure."""
 
 
 class Erased(Refusal):
-    code, status = "erased", 410
-
     def __init__(self) -> None:
         super().__init__("this job's text was erased; its manifest and envelope remain")
 
 
 class Backlog(Refusal):
-    code, status = "too_many_jobs", 429
+    """The tenant has too many unfinished jobs."""
 
 
 class Damaged(Refusal):
-    code, status = "damaged", 500
+    """Stored data is not as it was written."""
 
 
 class Fenced(Exception):

@@ -6,10 +6,9 @@ from collections.abc import Iterable, Iterator
 from typing import Any, Literal, NamedTuple, get_args
 
 from pydantic_core import from_json
-from sqlalchemy import bindparam, select
+from sqlalchemy import Connection, bindparam, select
 
 from apportion_store.core import Store
-from apportion_store.database.base import Session
 from apportion_store.errors import Erased, NoResult, NotFound, Unfinished
 from apportion_store.secret import Secret
 from apportion_store.tables import contents, job_secrets, jobs, ledger_chunks
@@ -69,18 +68,9 @@ JOBS = select(*jobs.c[Job._fields[:-1]], job_secrets.c.secret).join_from(
     jobs, job_secrets, jobs.c.number == job_secrets.c.number
 )
 """Rows for `Job._make`."""
+# Built once, because every poll runs it.
 _BY_ID = JOBS.where(jobs.c.tenant == bindparam("tenant"), jobs.c.id == bindparam("id"))
-_BY_NUMBER = JOBS.where(jobs.c.number == bindparam("job"))
-UPDATE_JOB = jobs.update().where(jobs.c.number == bindparam("job"))
-_PARTS = {
-    part: select(contents.c[part]).where(contents.c.number == bindparam("job")) for part in get_args(Part)
-}
-_CHUNKS = (
-    select(ledger_chunks.c.lines)
-    .where(ledger_chunks.c.number == bindparam("job"), ledger_chunks.c.position >= bindparam("first"))
-    .order_by(ledger_chunks.c.position)
-    .limit(_CHUNKS_A_READ := 32)
-)
+_CHUNKS_A_READ = 32
 
 
 def id_prefix(seconds: float) -> str:
@@ -94,21 +84,25 @@ def tag(tenant: str, kind: Literal["metadata", "idempotency"], name: str, value:
     return hashlib.sha256("\0".join([tenant, kind, name, text]).encode()).digest()[:16]
 
 
-def find_job(session: Session, tenant: str, job_id: str) -> Job:
-    if job_id.isascii() and job_id.isalnum():
-        for row in session.rows(_BY_ID, tenant=tenant, id=job_id):
-            return Job._make(row)
+def find_job(connection: Connection, tenant: str, job_id: str) -> Job:
+    well_formed = job_id.isascii() and job_id.isalnum()
+    if well_formed and (row := connection.execute(_BY_ID, {"tenant": tenant, "id": job_id}).first()):
+        return Job._make(row)
     raise NotFound("there is no job with this id")
 
 
-def job_by_number(session: Session, number: int) -> Job:
-    return Job._make(session.rows(_BY_NUMBER, job=number)[0])
+def job_by_number(connection: Connection, number: int) -> Job:
+    return Job._make(connection.execute(JOBS.where(jobs.c.number == number)).one())
+
+
+def update_job(connection: Connection, number: int, **columns: object) -> None:
+    connection.execute(jobs.update().where(jobs.c.number == number), columns)
 
 
 def get_job(store: Store, tenant: str, job_id: str) -> Job:
     """Another tenant's job is not found."""
-    with store.database.read() as session:
-        return find_job(session, tenant, job_id)
+    with store.database.read() as connection:
+        return find_job(connection, tenant, job_id)
 
 
 def require_finished(job: Job) -> None:
@@ -124,17 +118,17 @@ def require_success(job: Job) -> None:
         raise NoResult(f"the job has no result: its status is {job.status}; the job's `error` says why")
 
 
-def part_of(session: Session, job: Job, part: Part) -> bytes:
-    stored = session.value(_PARTS[part], job=job.number)
+def part_of(connection: Connection, job: Job, part: Part) -> bytes:
+    stored = connection.scalar(select(contents.c[part]).where(contents.c.number == job.number))
     if stored is None:
         raise Erased
     return job.secret.decrypt(stored)
 
 
 def read_part(store: Store, job: Job, part: Part) -> bytes:
-    """JSON. To show it to a caller, use `store.archive.access.disclose`, which logs the read."""
-    with store.database.read() as session:
-        return part_of(session, job, part)
+    """JSON. To show it to a caller, use `archive.access.disclose`, which logs the read."""
+    with store.database.read() as connection:
+        return part_of(connection, job, part)
 
 
 def split_lines(chunks: Iterable[bytes]) -> list[bytes]:
@@ -144,9 +138,11 @@ def split_lines(chunks: Iterable[bytes]) -> list[bytes]:
 def read_ledger(store: Store, job: Job) -> Iterator[bytes]:
     """The ledger's chunks in order, each of whole lines."""
     secret, first = job.secret, 0
+    own = select(ledger_chunks.c.lines).where(ledger_chunks.c.number == job.number)
     while True:
-        with store.database.read() as session:
-            chunks = session.column(_CHUNKS, job=job.number, first=first)
+        rest = own.where(ledger_chunks.c.position >= first).order_by(ledger_chunks.c.position)
+        with store.database.read() as connection:
+            chunks = connection.scalars(rest.limit(_CHUNKS_A_READ)).all()
         yield from map(secret.decrypt, chunks)
         if len(chunks) < _CHUNKS_A_READ:
             return

@@ -26,6 +26,7 @@ _IMPLIED = {
 }
 DEFAULT_TENANT = "default"
 
+# Built once, because every request runs it.
 _LIVE_KEY = select(api_keys.c.id, api_keys.c.tenant, api_keys.c.scopes).where(
     api_keys.c.digest == bindparam("digest"), api_keys.c.revoked_at.is_(None)
 )
@@ -53,10 +54,9 @@ def key_digest(key: str) -> bytes:
 
 def authenticate(store: Store, digest: bytes) -> Caller | None:
     """Never cached, so a revoked key stops at once in every process."""
-    with store.database.read() as session:
-        for key_id, tenant, scopes in session.rows(_LIVE_KEY, digest=digest):
-            return Caller(key_id, tenant, _with_implied(scopes))
-    return None
+    with store.database.read() as connection:
+        key = connection.execute(_LIVE_KEY, {"digest": digest}).first()
+    return Caller(key.id, key.tenant, _with_implied(key.scopes)) if key else None
 
 
 @lru_cache
@@ -72,14 +72,16 @@ def create_key(store: Store, tenant: str, scopes: Iterable[str], name: str = "")
 
 
 def revoke_key(store: Store, key_id: str) -> bool:
-    with store.database.write() as session:
+    with store.database.write() as connection:
         live = api_keys.update().where(api_keys.c.id == key_id, api_keys.c.revoked_at.is_(None))
-        return bool(session.run(live, revoked_at=time.time()).rowcount)
+        return bool(connection.execute(live.values(revoked_at=time.time())).rowcount)
 
 
 def list_keys(store: Store) -> list[Key]:
-    with store.database.read() as session:
-        return [Key(*row) for row in session.rows(select(*api_keys.c[Key._fields]).order_by("created_at"))]
+    with store.database.read() as connection:
+        return [
+            Key(*row) for row in connection.execute(select(*api_keys.c[Key._fields]).order_by("created_at"))
+        ]
 
 
 def ensure_admin_key(store: Store) -> None:
@@ -101,14 +103,15 @@ def _register(store: Store, key: str, tenant: str, scopes: set[str], name: str) 
         raise SetupError("name the tenant with up to 64 letters, digits, dots, hyphens and underscores")
     if not scopes or not scopes <= set(SCOPES):
         raise SetupError(f"choose scopes from {', '.join(SCOPES)}")
-    with store.database.write() as session:
-        session.run(store.database.upsert(tenants).on_conflict_do_nothing(), name=tenant)
-        session.add(
-            api_keys,
-            digest=key_digest(key),
-            id=key.split("_")[1],
-            tenant=tenant,
-            name=name,
-            scopes=" ".join(sorted(scopes)),
-            created_at=time.time(),
+    with store.database.write() as connection:
+        connection.execute(store.database.upsert(tenants).values(name=tenant).on_conflict_do_nothing())
+        connection.execute(
+            api_keys.insert().values(
+                digest=key_digest(key),
+                id=key.split("_")[1],
+                tenant=tenant,
+                name=name,
+                scopes=" ".join(sorted(scopes)),
+                created_at=time.time(),
+            )
         )

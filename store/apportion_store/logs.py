@@ -2,16 +2,11 @@
 
 import logging
 import sys
-import threading
 import traceback
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from typing import Any
 
 from pydantic_core import to_json
-from redis import RedisError
 
-from apportion_store.errors import Fenced, Unavailable
 from apportion_store.times import timestamp
 
 log = logging.getLogger("apportion")
@@ -47,35 +42,3 @@ def configure_logs(level: str) -> None:
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     log.setLevel(level.upper())
     sys.excepthook = lambda *raised: log.critical("the process failed", exc_info=raised)
-
-
-def outage_cause(outage: Unavailable) -> str:
-    """The driver's name for it, such as SQLITE_FULL."""
-    return getattr(outage.__cause__, "sqlite_errorname", type(outage.__cause__ or outage).__name__)
-
-
-@contextmanager
-def logged_failures(doing: str) -> Iterator[None]:
-    """For work that is tried again later, so that one failure must not end its loop."""
-    try:
-        yield
-    except Fenced:
-        pass
-    except Unavailable as outage:
-        log.warning("the database is unavailable", extra={"doing": doing, "cause": outage_cause(outage)})
-    except RedisError as outage:
-        log.warning("Redis is unavailable", extra={"doing": doing, "cause": type(outage).__name__})
-    except Exception:
-        log.exception("unexpected failure", extra={"doing": doing})
-
-
-def repeat(doing: str, chore: Callable[[], object], seconds: float, stop: threading.Event) -> None:
-    """Run the chore on a thread of its own, now and then again and again until `stop` is set."""
-
-    def loop() -> None:
-        while not stop.is_set():
-            with logged_failures(doing):
-                chore()
-            stop.wait(seconds)
-
-    threading.Thread(target=loop, name=doing, daemon=True).start()

@@ -4,15 +4,13 @@ import time
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from functools import lru_cache
 from itertools import accumulate
 
 from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
-from sqlalchemy import func, select
+from sqlalchemy import Connection, func, select
 
 from apportion_store.core import Store
-from apportion_store.database.base import Session, Statement
 from apportion_store.jobs import Job
 from apportion_store.tables import deliveries, jobs, line, totals
 
@@ -20,40 +18,34 @@ from apportion_store.tables import deliveries, jobs, line, totals
 _BUCKETS = (0.1, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 900, 3600, float("inf"))
 
 
-@lru_cache(maxsize=16)
-def _adding(store: Store) -> Statement:
-    insert = store.database.upsert(totals)
-    sums = {name: totals.c[name] + insert.excluded[name] for name in ("jobs", "seconds", "evaluations")}
-    statement: Statement = insert.on_conflict_do_update(index_elements=totals.primary_key, set_=sums)
-    return statement
-
-
-def count(store: Store, session: Session, job: Job) -> None:
+def count(store: Store, connection: Connection, job: Job) -> None:
     seconds = job.finished_at - job.started_at if job.finished_at and job.started_at else 0.0
-    session.run(
-        _adding(store),
-        model=job.queue,
-        outcome=job.error_code or job.status,
-        bucket=bisect_left(_BUCKETS, seconds),
-        jobs=1,
-        seconds=max(seconds, 0.0),
-        evaluations=job.evaluated,
-    )
+    place = {
+        "model": job.queue,
+        "outcome": job.error_code or job.status,
+        "bucket": bisect_left(_BUCKETS, seconds),
+    }
+    amounts = {"jobs": 1, "seconds": max(seconds, 0.0), "evaluations": job.evaluated}
+    sums = {name: totals.c[name] + amount for name, amount in amounts.items()}
+    insert = store.database.upsert(totals).on_conflict_do_update(index_elements=list(place), set_=sums)
+    connection.execute(insert, place | amounts)
 
 
 def collect(store: Store) -> Iterator[Metric]:
     models = [declaration.name for declaration in store.settings.declarations()]
-    with store.database.read() as session:
-        yield from _unfinished(session, models)
-        yield from _finished(session, models)
-        pending = session.value(select(func.count()).select_from(deliveries))
+    with store.database.read() as connection:
+        yield from _unfinished(connection, models)
+        yield from _finished(connection, models)
+        pending = connection.execute(select(func.count()).select_from(deliveries)).scalar_one()
     yield GaugeMetricFamily("apportion_webhooks_pending", "Webhooks not yet delivered.", pending)
 
 
-def _unfinished(session: Session, models: list[str]) -> Iterator[Metric]:
+def _unfinished(connection: Connection, models: list[str]) -> Iterator[Metric]:
     oldest = func.min(jobs.c.created_at).filter(line.c.lease_until.is_(None))
     by_queue = select(line.c.queue, func.count(), func.count(line.c.lease_until), oldest)
-    rows = session.rows(by_queue.join_from(line, jobs, line.c.number == jobs.c.number).group_by(line.c.queue))
+    rows = connection.execute(
+        by_queue.join_from(line, jobs, line.c.number == jobs.c.number).group_by(line.c.queue)
+    )
     depth = GaugeMetricFamily("apportion_queue_depth", "Jobs waiting.", labels=["model"])
     age = GaugeMetricFamily("apportion_queue_age_seconds", "Of the oldest job waiting.", labels=["model"])
     running = GaugeMetricFamily("apportion_jobs_running", "Jobs that a worker has.", labels=["model"])
@@ -65,10 +57,10 @@ def _unfinished(session: Session, models: list[str]) -> Iterator[Metric]:
     yield from (depth, age, running)
 
 
-def _finished(session: Session, models: list[str]) -> Iterator[Metric]:
+def _finished(connection: Connection, models: list[str]) -> Iterator[Metric]:
     outcomes = Counter[tuple[str, str]]()
     sums: dict[str, Counter[str | int]] = defaultdict(Counter, {model: Counter() for model in models})
-    for model, outcome, bucket, number, seconds, evaluations in session.rows(select(totals)):
+    for model, outcome, bucket, number, seconds, evaluations in connection.execute(select(totals)):
         outcomes[model, outcome] += number
         sums[model].update({bucket: number, "seconds": seconds, "evaluations": evaluations})
     ended = CounterMetricFamily("apportion_jobs", "Finished jobs.", labels=["model", "outcome"])

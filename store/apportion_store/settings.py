@@ -21,7 +21,7 @@ class Endpoint(catalog.Settings):
     tenants: list[str] = Field(["default"])
 
 
-class Settings(catalog.Catalog):
+class ServiceSettings(catalog.Catalog):
     data_dir: Path = Path("data")
     database_url: SecretStr | None = None
     redis_url: SecretStr | None = None
@@ -37,10 +37,10 @@ class Settings(catalog.Catalog):
     webhooks: dict[str, Endpoint] = Field({})
 
 
-def load_settings(config: Path | None = None, **flags: Any) -> Settings:
+def load_settings(config: Path | None = None, **flags: Any) -> ServiceSettings:
     variables = {
         name: value
-        for name in ("config", *Settings.model_fields)
+        for name in ("config", *ServiceSettings.model_fields)
         if (value := os.environ.get(ENVIRONMENT_PREFIX + name.upper()))
     }
     named = variables.pop("config", None)
@@ -51,7 +51,7 @@ def load_settings(config: Path | None = None, **flags: Any) -> Settings:
         raise SetupError(f"cannot read the config file {file}: {error}") from None
     given = {name: value for name, value in flags.items() if value is not None}
     try:
-        return Settings.model_validate({**written, **variables, **given})
+        return ServiceSettings.model_validate({**written, **variables, **given})
     except ValidationError as invalid:
         faults = [f"{'.'.join(map(str, one['loc']))}: {one['msg']}" for one in invalid.errors()]
         raise SetupError(f"the settings are not valid: {'; '.join(faults)}") from None

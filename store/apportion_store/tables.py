@@ -1,26 +1,26 @@
 """The SQL schema. A change here needs a migration; a test compares the two.
 
-Columns hold only types that both drivers pass unchanged. Those marked `encrypted` hold callers' free text.
+Columns marked `encrypted` hold callers' free text.
 """
 
 from sqlalchemy import (
     BigInteger,
-    Boolean,
     Column,
     Computed,
-    Double,
     Index,
     Integer,
-    LargeBinary,
     MetaData,
+    Named,
     Table,
     Text,
+    TypedColumns,
     false,
     text,
 )
 
 schema = MetaData()
 Serial = BigInteger().with_variant(Integer, "sqlite")
+_ENCRYPTED = {"encrypted": True}
 
 
 def _where_set(name: str, column: str) -> Index:
@@ -28,169 +28,196 @@ def _where_set(name: str, column: str) -> Index:
     return Index(name, column, sqlite_where=condition, postgresql_where=condition)
 
 
-# Locking a tenant's row orders its submissions, its chain and its erasures.
-tenants = Table(
-    "tenants",
-    schema,
-    Column("name", Text, primary_key=True),
-    Column("unfinished", Integer, nullable=False, server_default="0"),
-    Column("chain_length", BigInteger, nullable=False, server_default="0"),
-    Column("chain_head", Text),
-    sqlite_with_rowid=False,
-)
+class _Tenants(TypedColumns):
+    """Locking a tenant's row orders its submissions, its chain and its erasures."""
 
-api_keys = Table(
-    "api_keys",
-    schema,
-    Column("digest", LargeBinary, primary_key=True),
-    Column("id", Text, nullable=False, unique=True),
-    Column("tenant", Text, nullable=False),
-    Column("name", Text, nullable=False),
-    Column("scopes", Text, nullable=False),
-    Column("created_at", Double, nullable=False),
-    Column("revoked_at", Double),
-    sqlite_with_rowid=False,
-)
+    name: Named[str] = Column(Text, primary_key=True)
+    unfinished: Named[int] = Column(server_default="0")
+    chain_length: Named[int] = Column(BigInteger, server_default="0")
+    chain_head: Named[str | None] = Column(Text)
 
-signing_keys = Table(
-    "signing_keys",
-    schema,
-    Column("id", Text, primary_key=True),
-    Column("pem", Text, nullable=False),
-    Column("created_at", Double, nullable=False),
-)
 
-# SQLite leaves stale copies of rows that it moves between pages, even with secure_delete. These rows
-# never move: they are appended in order, keep their size, and are overwritten rather than deleted.
-job_secrets = Table(
-    "job_secrets",
-    schema,
-    Column("number", Serial, primary_key=True),
-    Column("secret", LargeBinary, nullable=False),
-)
+tenants = Table("tenants", schema, _Tenants, sqlite_with_rowid=False)
+
+
+class _ApiKeys(TypedColumns):
+    digest: Named[bytes] = Column(primary_key=True)
+    id: Named[str] = Column(Text, unique=True)
+    tenant: Named[str] = Column(Text)
+    name: Named[str] = Column(Text)
+    scopes: Named[str] = Column(Text)
+    created_at: Named[float]
+    revoked_at: Named[float | None]
+
+
+api_keys = Table("api_keys", schema, _ApiKeys, sqlite_with_rowid=False)
+
+
+class _SigningKeys(TypedColumns):
+    id: Named[str] = Column(Text, primary_key=True)
+    pem: Named[str] = Column(Text)
+    created_at: Named[float]
+
+
+signing_keys = Table("signing_keys", schema, _SigningKeys)
+
+
+class _JobSecrets(TypedColumns):
+    """SQLite leaves stale copies of rows that it moves between pages, even with secure_delete. These rows
+    never move: they are appended in order, keep their size, and are overwritten rather than deleted.
+    """
+
+    number: Named[int] = Column(Serial, primary_key=True)
+    secret: Named[bytes]
+
+
+job_secrets = Table("job_secrets", schema, _JobSecrets)
+
+
+class _OfAJob(TypedColumns):
+    number: Named[int] = Column(Serial, primary_key=True, autoincrement=False)
+
+
+class _Jobs(_OfAJob):
+    id: Named[str] = Column(Text)
+    tenant: Named[str] = Column(Text)
+    key_id: Named[str] = Column(Text)
+    status: Named[str] = Column(Text)
+    queue: Named[str] = Column(Text)
+    model: Named[str] = Column(Text)
+    estimand: Named[str] = Column(Text)
+    estimator: Named[str] = Column(Text)
+    planned: Named[int]
+    evaluated: Named[int]
+    created_at: Named[float]
+    started_at: Named[float | None]
+    finished_at: Named[float | None]
+    deadline_at: Named[float | None]
+    erased_at: Named[float | None]
+    parent_id: Named[str | None] = Column(Text)
+    webhook: Named[str | None] = Column(Text)
+    on_hold: Named[bool] = Column(server_default=false())
+    error_code: Named[str | None] = Column(Text)
+    error_message: Named[bytes | None] = Column(info=_ENCRYPTED)
+    metadata: Named[bytes | None] = Column(info=_ENCRYPTED)
+    manifest_position: Named[int | None] = Column(BigInteger)
+    erasure_position: Named[int | None] = Column(BigInteger)
+    category: Named[str | None] = Column(
+        Text, Computed("status || ' ' || estimand || ' ' || estimator || ' ' || model", True)
+    )
+
 
 jobs = Table(
     "jobs",
     schema,
-    Column("number", Serial, primary_key=True, autoincrement=False),
-    Column("id", Text, nullable=False),
-    Column("tenant", Text, nullable=False),
-    Column("key_id", Text, nullable=False),
-    Column("status", Text, nullable=False),
-    Column("queue", Text, nullable=False),
-    Column("model", Text, nullable=False),
-    Column("estimand", Text, nullable=False),
-    Column("estimator", Text, nullable=False),
-    Column("planned", Integer, nullable=False),
-    Column("evaluated", Integer, nullable=False),
-    Column("created_at", Double, nullable=False),
-    Column("started_at", Double),
-    Column("finished_at", Double),
-    Column("deadline_at", Double),
-    Column("erased_at", Double),
-    Column("parent_id", Text),
-    Column("webhook", Text),
-    Column("on_hold", Boolean, nullable=False, server_default=false()),
-    Column("error_code", Text),
-    Column("error_message", LargeBinary, info={"encrypted": True}),
-    Column("metadata", LargeBinary, info={"encrypted": True}),
-    Column("manifest_position", BigInteger),
-    Column("erasure_position", BigInteger),
-    Column("category", Text, Computed("status || ' ' || estimand || ' ' || estimator || ' ' || model", True)),
+    _Jobs,
     Index("jobs_by_id", "tenant", "id", unique=True),
     Index("jobs_by_category", "tenant", "category", "id"),
     _where_set("jobs_by_parent", "parent_id"),
 )
 
-contents = Table(
-    "contents",
-    schema,
-    Column("number", Serial, primary_key=True, autoincrement=False),
-    Column("request", LargeBinary, nullable=False, info={"encrypted": True}),
-    Column("plan", LargeBinary, nullable=False, info={"encrypted": True}),
-    Column("result", LargeBinary, info={"encrypted": True}),
-)
 
-ledger_chunks = Table(
-    "ledger_chunks",
-    schema,
-    Column("number", BigInteger, primary_key=True, autoincrement=False),
-    Column("position", Integer, primary_key=True, autoincrement=False),
-    Column("lines", LargeBinary, nullable=False, info={"encrypted": True}),
-)
+class _Contents(_OfAJob):
+    request: Named[bytes] = Column(info=_ENCRYPTED)
+    plan: Named[bytes] = Column(info=_ENCRYPTED)
+    result: Named[bytes | None] = Column(info=_ENCRYPTED)
 
-# Digests of metadata entries and idempotency keys.
-tags = Table(
-    "tags",
-    schema,
-    Column("digest", LargeBinary, primary_key=True),
-    Column("job_id", Text, primary_key=True),
-    Index("tags_by_job", "job_id"),
-    sqlite_with_rowid=False,
-)
 
-# One row for each unfinished job. It waits while `lease_until` is null.
+contents = Table("contents", schema, _Contents)
+
+
+class _LedgerChunks(TypedColumns):
+    number: Named[int] = Column(BigInteger, primary_key=True, autoincrement=False)
+    position: Named[int] = Column(primary_key=True, autoincrement=False)
+    lines: Named[bytes] = Column(info=_ENCRYPTED)
+
+
+ledger_chunks = Table("ledger_chunks", schema, _LedgerChunks)
+
+
+class _Tags(TypedColumns):
+    """Digests of metadata entries and idempotency keys."""
+
+    digest: Named[bytes] = Column(primary_key=True)
+    job_id: Named[str] = Column(Text, primary_key=True)
+
+
+tags = Table("tags", schema, _Tags, Index("tags_by_job", "job_id"), sqlite_with_rowid=False)
+
+
+class _Line(_OfAJob):
+    """One row for each unfinished job. It waits while `lease_until` is null."""
+
+    tenant: Named[str] = Column(Text)
+    queue: Named[str] = Column(Text)
+    turn: Named[int] = Column(BigInteger)
+    attempt: Named[int] = Column(server_default="0")
+    crashes: Named[int] = Column(server_default="0")
+    lease_until: Named[float | None]
+    suspected: Named[bool] = Column(server_default=false())
+    deadline_at: Named[float | None]
+
+
 line = Table(
     "line",
     schema,
-    Column("number", Serial, primary_key=True, autoincrement=False),
-    Column("tenant", Text, nullable=False),
-    Column("queue", Text, nullable=False),
-    Column("turn", BigInteger, nullable=False),
-    Column("attempt", Integer, nullable=False, server_default="0"),
-    Column("crashes", Integer, nullable=False, server_default="0"),
-    Column("lease_until", Double),
-    Column("suspected", Boolean, nullable=False, server_default=false()),
-    Column("deadline_at", Double),
+    _Line,
     Index("line_by_turn", "queue", "turn"),
     Index("line_by_tenant", "queue", "tenant", "turn"),
     _where_set("line_by_lease", "lease_until"),
     _where_set("line_by_deadline", "deadline_at"),
 )
 
-records = Table(
-    "records",
-    schema,
-    Column("tenant", Text, primary_key=True),
-    Column("position", BigInteger, primary_key=True, autoincrement=False),
-    Column("statement", LargeBinary, nullable=False, info={"compressed": "zlib"}),
-    Column("key_id", Text, nullable=False),
-    Column("signature", LargeBinary, nullable=False),
-)
 
-deliveries = Table(
-    "deliveries",
-    schema,
-    Column("job_id", Text, primary_key=True),
-    Column("webhook", Text, nullable=False),
-    Column("body", Text, nullable=False),
-    Column("tries", Integer, nullable=False, server_default="0"),
-    Column("due_at", Double, nullable=False),
-    Index("deliveries_by_time", "webhook", "due_at"),
-)
+class _Records(TypedColumns):
+    tenant: Named[str] = Column(Text, primary_key=True)
+    position: Named[int] = Column(BigInteger, primary_key=True, autoincrement=False)
+    statement: Named[bytes] = Column(info={"compressed": "zlib"})
+    key_id: Named[str] = Column(Text)
+    signature: Named[bytes]
+
+
+records = Table("records", schema, _Records)
+
+
+class _Deliveries(TypedColumns):
+    job_id: Named[str] = Column(Text, primary_key=True)
+    webhook: Named[str] = Column(Text)
+    body: Named[str] = Column(Text)
+    tries: Named[int] = Column(server_default="0")
+    due_at: Named[float]
+
+
+deliveries = Table("deliveries", schema, _Deliveries, Index("deliveries_by_time", "webhook", "due_at"))
+
+
+class _AccessLog(TypedColumns):
+    number: Named[int] = Column(Serial, primary_key=True)
+    tenant: Named[str] = Column(Text)
+    at: Named[float]
+    key_id: Named[str | None] = Column(Text)
+    action: Named[str] = Column(Text)
+    job_id: Named[str] = Column(Text)
+
 
 access_log = Table(
     "access_log",
     schema,
-    Column("number", Serial, primary_key=True),
-    Column("tenant", Text, nullable=False),
-    Column("at", Double, nullable=False),
-    Column("key_id", Text),
-    Column("action", Text, nullable=False),
-    Column("job_id", Text, nullable=False),
+    _AccessLog,
     Index("access_by_tenant", "tenant", "number"),
     Index("access_by_job", "tenant", "job_id", "number"),
 )
 
-# Totals of finished jobs, by the first histogram bucket that holds their time.
-totals = Table(
-    "totals",
-    schema,
-    Column("model", Text, primary_key=True),
-    Column("outcome", Text, primary_key=True),
-    Column("bucket", Integer, primary_key=True, autoincrement=False),
-    Column("jobs", BigInteger, nullable=False),
-    Column("seconds", Double, nullable=False),
-    Column("evaluations", BigInteger, nullable=False),
-    sqlite_with_rowid=False,
-)
+
+class _Totals(TypedColumns):
+    """Of finished jobs, by the first histogram bucket that holds their time."""
+
+    model: Named[str] = Column(Text, primary_key=True)
+    outcome: Named[str] = Column(Text, primary_key=True)
+    bucket: Named[int] = Column(primary_key=True, autoincrement=False)
+    jobs: Named[int] = Column(BigInteger)
+    seconds: Named[float]
+    evaluations: Named[int] = Column(BigInteger)
+
+
+totals = Table("totals", schema, _Totals, sqlite_with_rowid=False)

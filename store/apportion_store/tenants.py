@@ -2,9 +2,8 @@
 
 from typing import NamedTuple
 
-from sqlalchemy import bindparam, select
+from sqlalchemy import Connection, select
 
-from apportion_store.database.base import Session
 from apportion_store.tables import tenants
 
 
@@ -15,15 +14,17 @@ class Tenant(NamedTuple):
     chain_head: str | None
 
 
-_TENANT = select(*tenants.c[Tenant._fields]).where(tenants.c.name == bindparam("tenant"))
-_LOCKED = _TENANT.with_for_update()
-UPDATE_TENANT = tenants.update().where(tenants.c.name == bindparam("tenant"))
+_TENANTS = select(*tenants.c[Tenant._fields])
 
 
-def get_tenant(session: Session, name: str) -> Tenant:
-    return Tenant._make(session.rows(_TENANT, tenant=name)[0])
+def get_tenant(connection: Connection, name: str) -> Tenant:
+    return Tenant._make(connection.execute(_TENANTS.where(tenants.c.name == name)).one())
 
 
-def lock_tenant(session: Session, name: str) -> Tenant:
+def lock_tenant(connection: Connection, name: str) -> Tenant:
     """Take this before any other row, and several in order of name, so that nothing deadlocks."""
-    return Tenant._make(session.rows(_LOCKED, tenant=name)[0])
+    return Tenant._make(connection.execute(_TENANTS.where(tenants.c.name == name).with_for_update()).one())
+
+
+def update_tenant(connection: Connection, name: str, **columns: object) -> None:
+    connection.execute(tenants.update().where(tenants.c.name == name), columns)

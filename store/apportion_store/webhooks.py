@@ -7,11 +7,10 @@ import time
 from datetime import UTC, datetime
 
 import httpx
-from sqlalchemy import select
+from sqlalchemy import Connection, select
 from standardwebhooks import Webhook
 
 from apportion_store.core import Store
-from apportion_store.database.base import Session
 from apportion_store.errors import SetupError
 from apportion_store.jobs import Job
 from apportion_store.tables import deliveries
@@ -23,13 +22,17 @@ TIMEOUT_SECONDS = 10
 RETRY_SECONDS = (1, 2, 5, 10, 30, 60, 300, 1800, 7200, 18_000, 36_000, 86_400, 86_400)
 
 
-def schedule(session: Session, job: Job) -> None:
+def schedule(connection: Connection, job: Job) -> None:
     if job.webhook:
         data = {"id": job.id, "status": job.status, "error_code": job.error_code}
         event = {"type": f"job.{job.status}", "timestamp": timestamp(job.finished_at), "data": data}
-        session.add(
-            deliveries, job_id=job.id, webhook=job.webhook, body=json.dumps(event), due_at=time.time()
-        )
+        delivery = {
+            "job_id": job.id,
+            "webhook": job.webhook,
+            "body": json.dumps(event),
+            "due_at": time.time(),
+        }
+        connection.execute(deliveries.insert(), delivery)
 
 
 class Courier:
@@ -48,26 +51,30 @@ class Courier:
         self._client = httpx.Client(timeout=TIMEOUT_SECONDS, follow_redirects=False)
 
     def deliver_due(self) -> None:
-        due = select(*deliveries.c["job_id", "body", "tries"]).where(
+        due = select(deliveries.c.job_id, deliveries.c.body, deliveries.c.tries).where(
             deliveries.c.webhook == self._name, deliveries.c.due_at <= time.time()
         )
-        with self._store.database.read() as session:
-            rows = session.rows(due.order_by(deliveries.c.due_at).limit(500))
+        with self._store.database.read() as connection:
+            rows = connection.execute(due.order_by(deliveries.c.due_at).limit(500)).all()
         for job_id, body, tries in rows:
             self._try(job_id, body, tries)
 
     def _try(self, job_id: str, body: str, tries: int) -> None:
         this = deliveries.c.job_id == job_id
-        with self._store.database.write() as session:
+        with self._store.database.write() as connection:
             untouched = deliveries.update().where(this, deliveries.c.tries == tries)
-            if not session.run(untouched, tries=tries + 1, due_at=time.time() + TIMEOUT_SECONDS).rowcount:
+            if not connection.execute(
+                untouched.values(tries=tries + 1, due_at=time.time() + TIMEOUT_SECONDS)
+            ).rowcount:
                 return
         fault = self._post(job_id, body)
-        with self._store.database.write() as session:
+        with self._store.database.write() as connection:
             if fault and tries < len(RETRY_SECONDS):
-                session.run(deliveries.update().where(this), due_at=time.time() + RETRY_SECONDS[tries])
+                connection.execute(
+                    deliveries.update().where(this).values(due_at=time.time() + RETRY_SECONDS[tries])
+                )
             else:
-                session.run(deliveries.delete().where(this))
+                connection.execute(deliveries.delete().where(this))
         if fault:
             message = (
                 "a webhook failed" if tries < len(RETRY_SECONDS) else "a webhook failed for the last time"

@@ -11,7 +11,7 @@ from apportion_app.dashboard.sessions import COOKIE, LIFETIME_SECONDS
 from apportion_app.service import Service
 from apportion_store.core import open_store
 from apportion_store.keys import key_digest
-from apportion_store.settings import Settings
+from apportion_store.settings import ServiceSettings
 from tests.dashboard.visitor import Visitor, text_of
 from tests.service.harness import mock_job, scripted_job, table_job
 
@@ -52,7 +52,7 @@ def test_a_session_ends(visit, ending):
 
 def test_a_session_holds_in_another_process_until_it_expires(site, visit, monkeypatch):
     app = create_app()
-    app.state.service = Service(open_store(Settings(data_dir=site.data_dir, redis_url=site.redis_url)))
+    app.state.service = Service(open_store(ServiceSettings(data_dir=site.data_dir, redis_url=site.redis_url)))
     cookie = visit("read").http.cookies[COOKIE]
     here = TestClient(app, follow_redirects=False)
 

@@ -146,8 +146,8 @@ def test_an_erased_job_keeps_only_its_record(site, api, visit):
 def store_result(site, api, job, result):
     stored = get_job(site.store, api.tenant, job["id"])
     content = stored.secret.encrypt(json.dumps(result).encode())
-    with site.store.database.write() as session:
-        session.run(contents.update().where(contents.c.number == stored.number), result=content)
+    with site.store.database.write() as connection:
+        connection.execute(contents.update().where(contents.c.number == stored.number).values(result=content))
 
 
 def test_citations_name_the_parts_that_raise_each_sentence(site, api, visit):

@@ -29,7 +29,7 @@ import psutil
 from apportion_app.cli import main
 from apportion_store.core import open_store
 from apportion_store.keys import create_key
-from apportion_store.settings import Settings
+from apportion_store.settings import ServiceSettings
 
 APPORTION = [sys.executable, "-P", "-m", "apportion_app"]
 PATIENCE = 120
@@ -184,7 +184,7 @@ class Deployment:
     @cached_property
     def store(self):
         """The same database and signing key, in this process. It knows no scripted model."""
-        return open_store(Settings(data_dir=self.data_dir, database_url=self.database_url))
+        return open_store(ServiceSettings(data_dir=self.data_dir, database_url=self.database_url))
 
     def key(self, *scopes, tenant="default"):
         return create_key(self.store, tenant, scopes)
@@ -304,3 +304,8 @@ class PostgreSQL:
         name = f"test_{uuid.uuid4().hex}"
         subprocess.run([self.programs / "createdb", "-h", self.folder, "-U", "postgres", name], check=True)
         return f"postgresql://postgres@/{name}?host={self.folder}"
+
+    def execute(self, url, statement):
+        """What psql prints for it."""
+        command = [self.programs / "psql", "--no-psqlrc", "--no-align", "--tuples-only", "-c", statement, url]
+        return subprocess.check_output(command, text=True).strip()

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from redis import Redis
+from sqlalchemy import literal
 
 from apportion_app.api import create_app
 from apportion_store.keys import SCOPES
@@ -127,11 +128,11 @@ def test_no_text_or_key_reaches_logs_metrics_redis_or_a_500(service, client):
     client.post("/v1/jobs", json={marker: marker}, headers={"Idempotency-Key": marker})
     client.get(f"/v1/jobs/{marker}x", params={marker: marker}, headers={"X-Request-Id": marker})
     client.get(f"/{marker}")
-    with service.store.database.write() as session:
-        session.run(jobs.update().where(jobs.c.id == failed["id"]), started_at=marker)
+    with service.store.database.write() as connection:
+        connection.execute(jobs.update().where(jobs.c.id == failed["id"]).values(started_at=literal(marker)))
     broken = client.get(f"/v1/jobs/{failed['id']}")
-    with service.store.database.write() as session:
-        session.run(jobs.update().where(jobs.c.id == failed["id"]), started_at=None)
+    with service.store.database.write() as connection:
+        connection.execute(jobs.update().where(jobs.c.id == failed["id"]).values(started_at=None))
 
     assert (broken.status_code, broken.json()["request_id"]) == (500, broken.headers["x-request-id"])
     wait_until(lambda: service.log.count(broken.json()["request_id"]) == 2)

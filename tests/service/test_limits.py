@@ -3,10 +3,19 @@
 import json
 import sys
 import time
+from typing import Annotated
 
 import psutil
 import pytest
+from fastapi import APIRouter, Body, Depends
+from fastapi.testclient import TestClient
 
+from apportion_app.api import create_app
+from apportion_app.bodies import JobRequest
+from apportion_app.posted import Posted, PostedRoute
+from apportion_app.service import Service
+from apportion_store.core import open_store
+from apportion_store.settings import ServiceSettings
 from tests.service.harness import Deployment, mock_job
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="limits another process through prlimit")
@@ -61,6 +70,22 @@ def test_a_hostile_body_is_refused_quickly_under_a_memory_cap(capped, body, stat
 
 
 @pytest.mark.parametrize(
+    "kind", [None, "application/json", "application/x-www-form-urlencoded", "text/plain; charset=utf-8"]
+)
+def test_a_body_is_read_alike_under_any_content_type_and_kept_as_posted(capped, kind):
+    headers, saved = {"Content-Type": kind} if kind else {}, b"\xef\xbb\xbf" + VALID + b"\r\n"
+    job = capped.admin.post("/v1/jobs", content=saved, headers=headers).json()
+    assert capped.admin.get(f"/v1/jobs/{job['id']}/request").content == saved
+    for path in ("/v1/jobs", "/v1/plans", "/v1/erasures", f"/v1/jobs/{job['id']}/reanalyses"):
+        twice = capped.admin.post(path, content=b'{"metadata": 1, "metadata": 2}', headers=headers)
+        assert "stands twice" in twice.json()["detail"]
+
+
+def test_no_body_is_read_without_a_key(capped):
+    assert capped.client(None).post("/v1/jobs", content=b" " * 5 * MIB).status_code == 401
+
+
+@pytest.mark.parametrize(
     "path",
     ["/v1/jobs/%00", "/v1/jobs?model=%00&cursor=%ff", "/v1/jobs?staus=failed", "/v1/jobs?limit=0", "/v1/x"],
 )
@@ -89,3 +114,21 @@ def test_a_full_disk_gives_503_and_no_half_written_job(capped):
     job = capped.admin.post("/v1/jobs", json=body, headers=headers).json()
     assert capped.admin.get("/v1/jobs").json()["items"] == [job, *before]
     assert capped.admin.get(f"/v1/jobs/{job['id']}/request").json() == body
+
+
+def test_a_route_with_a_body_also_gets_its_query_and_dependencies(capped):
+    router, app = APIRouter(route_class=PostedRoute), create_app()
+
+    @router.post("/v1/added")
+    def added(
+        body: Annotated[Posted[JobRequest], Body()], count: int, seven: Annotated[int, Depends(lambda: 7)]
+    ):
+        return [body.parse().metadata, count, seven]
+
+    app.include_router(router)
+    app.state.service = Service(
+        open_store(ServiceSettings(data_dir=capped.data_dir, redis_url=capped.redis_url))
+    )
+    here = TestClient(app, headers={"Authorization": capped.admin.headers["authorization"]})
+    assert here.post("/v1/added?count=2", content=VALID).json() == [{"n": 1}, 2, 7]
+    assert here.post("/v1/added?count=two", content=VALID).json()["field"] == "count"

@@ -1,7 +1,7 @@
 import pytest
 
 from apportion_store.core import open_store
-from apportion_store.settings import Settings
+from apportion_store.settings import ServiceSettings
 from tests.service.harness import PostgreSQL
 
 
@@ -17,6 +17,6 @@ def postgresql():
 @pytest.fixture(params=["sqlite", "postgresql"])
 def store(request, tmp_path):
     url = request.getfixturevalue("postgresql").new_database() if request.param == "postgresql" else None
-    store = open_store(Settings(data_dir=tmp_path / "data", database_url=url))
+    store = open_store(ServiceSettings(data_dir=tmp_path / "data", database_url=url))
     yield store
     store.database.engine.dispose()

@@ -4,12 +4,14 @@ import json
 import threading
 from dataclasses import replace
 
+from apportion_app.bodies import JobRequest
+from apportion_app.posted import Posted
 from apportion_app.submitting import plan_job
 from apportion_store.jobs import get_job
 from apportion_store.keys import authenticate, create_key, key_digest
 from apportion_store.queue.attempts import claim
 from apportion_store.queue.submission import submit
-from apportion_worker.turn import Turn
+from apportion_worker.shift import Shift
 from tests.service.harness import table_job
 
 
@@ -18,7 +20,9 @@ def admin(store, tenant="default"):
 
 
 def submission(store, caller, body=None, **changes):
-    return replace(plan_job(store, caller, json.dumps(body or table_job()).encode()), **changes)
+    return replace(
+        plan_job(store, caller, Posted(JobRequest, json.dumps(body or table_job()).encode())), **changes
+    )
 
 
 def accept(store, caller, body=None, **changes):
@@ -31,5 +35,5 @@ def reread(store, job):
 
 def work(store, job):
     """Run the job as a worker does, and return it as it then is."""
-    Turn(claim(store, job.number), [], threading.Event()).take()
+    Shift(claim(store, job.number), [], threading.Event()).work()
     return reread(store, job)

@@ -64,19 +64,26 @@ def test_any_filter_paged_gives_what_a_scan_gives(store):
 def test_tampering_with_the_database_shows_in_the_right_check(store):
     caller = admin(store)
     jobs = [work(store, accept(store, caller)) for _ in range(9)]
-    with store.database.write() as session:
+    with store.database.write() as connection:
         at = records.c.position
-        statement = zlib.decompress(session.value(select(records.c.statement).where(at == 1)))
-        session.run(
-            records.update().where(at == 1),
-            statement=zlib.compress(statement.replace(b"shapley", b"banzhaf")),
+        statement = zlib.decompress(connection.scalar(select(records.c.statement).where(at == 1)))
+        connection.execute(
+            records.update()
+            .where(at == 1)
+            .values(statement=zlib.compress(statement.replace(b"shapley", b"banzhaf")))
         )
-        session.run(records.delete().where(at == 4))
-        session.run(
-            contents.update().where(contents.c.number == jobs[5].number), result=jobs[5].secret.encrypt(b"{}")
+        connection.execute(records.delete().where(at == 4))
+        connection.execute(
+            contents.update()
+            .where(contents.c.number == jobs[5].number)
+            .values(result=jobs[5].secret.encrypt(b"{}"))
         )
-        session.run(ledger_chunks.update().where(ledger_chunks.c.number == jobs[6].number), lines=b"x" * 40)
-        session.run(job_secrets.update().where(job_secrets.c.number == jobs[7].number), secret=ERASED_SECRET)
+        connection.execute(
+            ledger_chunks.update().where(ledger_chunks.c.number == jobs[6].number).values(lines=b"x" * 40)
+        )
+        connection.execute(
+            job_secrets.update().where(job_secrets.c.number == jobs[7].number).values(secret=ERASED_SECRET)
+        )
     reports = [verify_job(store, reread(store, job)) for job in jobs]
     failed = [next((name for name, state in vars(one).items() if state == "failed"), None) for one in reports]
     assert failed == [
@@ -115,11 +122,11 @@ def test_erasure_leaves_no_row_and_spares_held_jobs(store):
     erase_expired(store)
     assert [bool(reread(store, job).erased_at) for job in jobs] == [True, True, True, False]
     erase_job(store, caller, set_hold(store, caller, jobs[3], False))
-    with store.database.read() as session:
+    with store.database.read() as connection:
         counts = [
-            session.value(select(func.count()).select_from(table))
+            connection.scalar(select(func.count()).select_from(table))
             for table in (contents, ledger_chunks, tags)
         ]
-        assert (counts, set(session.column(select(job_secrets.c.secret)))) == ([0, 0, 0], {ERASED_SECRET})
+        assert (counts, set(connection.scalars(select(job_secrets.c.secret)))) == ([0, 0, 0], {ERASED_SECRET})
     assert all(verify_job(store, reread(store, job)).verified for job in [*jobs, child])
     assert [entry.action for entry in read_access_log(store, "default", None, None, 99)].count("erase") == 5

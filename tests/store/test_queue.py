@@ -28,8 +28,8 @@ LINE = b'{"type":"usage","counts":{"calls":1}}\n'
 
 
 def lapse(store):
-    with store.database.write() as session:
-        session.run(line.update().where(line.c.lease_until.is_not(None)), lease_until=0)
+    with store.database.write() as connection:
+        connection.execute(line.update().where(line.c.lease_until.is_not(None)).values(lease_until=0))
     recover(store)
 
 
@@ -135,8 +135,8 @@ def test_no_tenant_waits_for_more_than_two_jobs_of_each_other_tenant(store):
     for _ in range(80):
         if name := rng.choice(["b", "c", "b", None]):
             waiting[name] += submit(store, [bodies[name]] * rng.choice([1, 1, 2]))
-        with store.database.read() as session:
-            [number] = front(session, "table:table", 1).values()
+        with store.database.read() as connection:
+            [number] = front(connection, "table:table", 1).values()
         [served] = [name for name, jobs in waiting.items() if jobs and jobs[0].number == number]
         cancel(store, waiting[served].pop(0))
         passed_by[served].clear()
@@ -151,6 +151,6 @@ def test_an_empty_archive_path_keeps_no_ledger(store):
         work(store, accept(store, caller, mock_job(explanation={"archive": {"path": ""}}))).status
         == "succeeded"
     )
-    with store.database.read() as session:
-        assert session.value(select(func.count()).select_from(ledger_chunks)) == 0
+    with store.database.read() as connection:
+        assert connection.scalar(select(func.count()).select_from(ledger_chunks)) == 0
     assert list(read_ledger(store, work(store, accept(store, caller, table_job()))))

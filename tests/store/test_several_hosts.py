@@ -9,7 +9,7 @@ import yaml
 from apportion_store.archive.verification import verify_job
 from apportion_store.core import open_store
 from apportion_store.jobs import get_job
-from apportion_store.settings import Settings
+from apportion_store.settings import ServiceSettings
 from tests.service.harness import (
     APPORTION,
     Deployment,
@@ -29,7 +29,7 @@ def test_the_compose_roles_ride_out_a_database_crash_and_restore_from_a_dump(pos
         service.url = f"http://127.0.0.1:{port}"
         for role in ("api", "worker"):
             names = {name.removeprefix("APPORTION_").lower() for name in COMPOSE[role]["environment"]}
-            assert {"database_url", "redis_url"} <= names & set(Settings.model_fields)
+            assert {"database_url", "redis_url"} <= names & set(ServiceSettings.model_fields)
             command = shlex.split(COMPOSE[role]["command"].replace("0.0.0.0", "127.0.0.1"))
             service.spawn([*APPORTION, *command], APPORTION_REDIS_URL=service.redis_url, APPORTION_PORT=port)
         service.wait_for("/readyz")
@@ -55,6 +55,6 @@ def test_the_compose_roles_ride_out_a_database_crash_and_restore_from_a_dump(pos
             [postgresql.programs / "pg_dump", "--format=custom", service.database_url]
         )
         subprocess.run([postgresql.programs / "pg_restore", "--dbname", restored_url], input=dump, check=True)
-    restored = open_store(Settings(data_dir=tmp_path / "keys", database_url=restored_url))
+    restored = open_store(ServiceSettings(data_dir=tmp_path / "keys", database_url=restored_url))
     assert verify_job(restored, get_job(restored, "default", job["id"])).values == "passed"
     restored.database.engine.dispose()

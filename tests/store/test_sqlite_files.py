@@ -4,12 +4,12 @@ from apportion_store.archive.erasure import erase_job
 from apportion_store.core import open_store
 from apportion_store.queue.ending import cancel
 from apportion_store.queue.submission import submit
-from apportion_store.settings import Settings
+from apportion_store.settings import ServiceSettings
 from tests.store.steps import admin, submission
 
 
 def test_no_copy_of_an_erased_secret_stays_in_any_page_as_the_table_grows(tmp_path):
-    store, rng = open_store(Settings(data_dir=tmp_path)), random.Random(0)
+    store, rng = open_store(ServiceSettings(data_dir=tmp_path)), random.Random(0)
     caller, kept, erased = admin(store), [], []
     for _ in range(6):
         kept += submit(store, [submission(store, caller)] * 60)

@@ -12,8 +12,8 @@ from rq.exceptions import DequeueTimeout, StopRequested
 from rq.job import Job
 from rq.serializers import JSONSerializer
 
+from apportion_store.chores import logged_failures
 from apportion_store.core import Store
-from apportion_store.logs import logged_failures
 from apportion_store.queue.dispatch import dispatch
 
 _PRESENCE_SECONDS = 10

@@ -8,14 +8,14 @@ import time
 
 from rq.worker import DequeueStrategy
 
+from apportion_store.chores import logged_failures, repeat
 from apportion_store.core import Store
 from apportion_store.errors import SetupError
-from apportion_store.logs import logged_failures, repeat
 from apportion_store.queue.attempts import Attempt, claim
 from apportion_store.queue.dispatch import connect, model_queue
 from apportion_store.queue.recovery import recover
 from apportion_worker.listener import Listener
-from apportion_worker.turn import Turn
+from apportion_worker.shift import Shift
 
 log = logging.getLogger("apportion")
 
@@ -55,7 +55,7 @@ class WorkerProcess:
             try:
                 if attempt := claim(self._store, number):
                     self._attempt = attempt
-                    Turn(attempt, self._models, self._stop).take()
+                    Shift(attempt, self._models, self._stop).work()
                 return
             finally:
                 self._attempt = None

@@ -15,7 +15,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from apportion_app.dashboard.sessions import HOME, session_of
-from apportion_app.problems import Unauthenticated
+from apportion_app.problems import ANSWERS, Unauthenticated
 from apportion_store.errors import Refusal
 
 _POLICY = (
@@ -102,8 +102,8 @@ class PageRoute(APIRoute):
                 wanted = request.url.path.removeprefix(HOME)
                 response = redirect("/sign-in" + (f"?{urlencode({'next': wanted})}" if wanted else ""))
             except Refusal as refusal:
-                title = HTTPStatus(refusal.status).phrase
-                response = render(request, "error.html", refusal.status, title=title, detail=str(refusal))
+                status = HTTPStatus(ANSWERS[type(refusal)][0])
+                response = render(request, "error.html", status, title=status.phrase, detail=str(refusal))
             for name, value in _HEADERS.items():
                 response.headers.setdefault(name, value)
             return response

@@ -11,7 +11,7 @@ from cryptography.fernet import Fernet, InvalidToken
 from fastapi import Depends, Request, Response
 
 from apportion_app.auth import Call
-from apportion_app.bodies import read_body
+from apportion_app.posted import read_body
 from apportion_app.problems import Forbidden, Unauthenticated
 from apportion_app.service import Service
 from apportion_store.keys import Caller, authenticate
@@ -21,7 +21,7 @@ COOKIE = "apportion_session"
 LIFETIME_SECONDS = 12 * 3600
 
 
-class Session:
+class BrowserSession:
     """The cookie holds a key's digest, encrypted. Before signing in it holds nothing, and serves the form."""
 
     def __init__(self, request: Request) -> None:
@@ -78,8 +78,8 @@ class Session:
         return {name: value.replace("\r\n", "\n") for name, value in form.items()}
 
 
-def session_of(request: Request) -> Session:
-    session: Session = request.scope.setdefault("dashboard_session", Session(request))
+def session_of(request: Request) -> BrowserSession:
+    session: BrowserSession = request.scope.setdefault("dashboard_session", BrowserSession(request))
     return session
 
 

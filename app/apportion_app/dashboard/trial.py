@@ -11,8 +11,11 @@ from fastapi import Response
 from apportion.errors import RequestError
 from apportion.schema.request import EXAMPLE
 from apportion_app.auth import Call
+from apportion_app.bodies import JobRequest
 from apportion_app.dashboard.pages import page_router, redirect, render
 from apportion_app.dashboard.sessions import session_of, signed_in
+from apportion_app.posted import Posted
+from apportion_app.problems import ANSWERS
 from apportion_app.submitting import plan_job
 from apportion_store.errors import Refusal
 
@@ -44,7 +47,7 @@ async def submit_form(call: Annotated[Call, signed_in("submit")]) -> Response:
     # A double click is one job. The same form with other text is another.
     once = "dashboard " + hashlib.sha256(form.get("nonce", secrets.token_hex()).encode() + body).hexdigest()
     try:
-        submission = await call.service.compute(plan_job, call.store, call.caller, body)
+        submission = await call.service.compute(plan_job, call.store, call.caller, Posted(JobRequest, body))
         job = await call.service.intake.accept(replace(submission, idempotency_key=once))
     except RequestError as error:
         culprit = next((name for start, name in _CULPRITS.items() if error.field.startswith(start)), None)
@@ -52,7 +55,7 @@ async def submit_form(call: Annotated[Call, signed_in("submit")]) -> Response:
             return _form_page(call, form, 422, str(error), "request" if pasted else None)
         return _form_page(call, form, 422, error.message, culprit)
     except Refusal as refusal:
-        return _form_page(call, form, refusal.status, str(refusal), "request" if pasted else None)
+        return _form_page(call, form, ANSWERS[type(refusal)][0], str(refusal), "request" if pasted else None)
     call.request.scope["job_id"] = job.id
     return redirect(f"/jobs/{job.id}")
 

@@ -75,8 +75,8 @@ def get_readiness(request: Request, response: Response) -> Readiness:
     service: Service = request.app.state.service
     state = Readiness(database=True, redis=True, workers=0)
     try:
-        with service.store.database.read() as session:
-            session.rows(select(tenants.c.name).limit(1))
+        with service.store.database.read() as connection:
+            connection.scalar(select(tenants.c.name).limit(1))
     except Unavailable:
         state.database = False
     try:

@@ -3,13 +3,13 @@
 from typing import Annotated
 
 from anyio import to_thread
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Body, Query, Response
 from pydantic import BaseModel, ConfigDict, Field
 
-from apportion.schema.parsing import parse
 from apportion_app.auth import Call, needs
-from apportion_app.bodies import ErasureRequest, body_spec, read_body
+from apportion_app.bodies import ErasureRequest
 from apportion_app.filters import JobId
+from apportion_app.posted import Posted, PostedRoute
 from apportion_app.problems import problems
 from apportion_app.responses import job_response
 from apportion_app.views import JobView
@@ -18,7 +18,7 @@ from apportion_store.archive.access import Action, read_access_log
 from apportion_store.archive.search import Filter
 from apportion_store.times import timestamp
 
-router = APIRouter(tags=["erasure"], responses=problems(401, 403, 422, 503))
+router = APIRouter(tags=["erasure"], route_class=PostedRoute, responses=problems(401, 403, 422, 503))
 
 
 class AccessQuery(BaseModel):
@@ -47,11 +47,12 @@ def erase_job(job_id: str, call: Annotated[Call, needs("erase")]) -> None:
     erasure.erase_job(call.store, call.caller, call.job_now(job_id))
 
 
-@router.post("/v1/erasures", responses=problems(413), openapi_extra=body_spec(ErasureRequest))
-async def erase_matching_jobs(call: Annotated[Call, needs("erase")]) -> erasure.Report:
+@router.post("/v1/erasures", responses=problems(413))
+async def erase_matching_jobs(
+    body: Annotated[Posted[ErasureRequest], Body()], call: Annotated[Call, needs("erase")]
+) -> erasure.Report:
     """Erase every job with this metadata, except those under a legal hold. It is safe to repeat."""
-    body = await read_body(call.request, call.store.settings.max_body_bytes)
-    wanted = Filter(metadata=(await call.service.compute(parse, ErasureRequest, body)).metadata)
+    wanted = Filter(metadata=(await call.service.compute(body.parse)).metadata)
     return await to_thread.run_sync(erasure.erase_matching, call.store, call.caller, wanted)
 
 

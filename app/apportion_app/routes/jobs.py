@@ -7,23 +7,24 @@ from contextlib import suppress
 from typing import Annotated, Any
 
 from anyio import to_thread
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Body, Response
 from fastapi.sse import EventSourceResponse, format_sse_event
 from pydantic_core import to_json
 
 from apportion.schema.result import PlanSummary
-from apportion_app.auth import Call, DirectRoute, needs
-from apportion_app.bodies import JobRequest, body_spec
+from apportion_app.auth import Call, needs
+from apportion_app.bodies import JobRequest
+from apportion_app.posted import Posted, PostedRoute
 from apportion_app.problems import problems
-from apportion_app.responses import JSON, PREFER, as_preferred, job_response
-from apportion_app.submitting import IDEMPOTENCY_KEY, accept, planned
+from apportion_app.responses import Prefer, as_preferred, job_response
+from apportion_app.submitting import IdempotencyKey, accept, plan_job
 from apportion_app.views import JobView, view
 from apportion_store.errors import Unavailable
 from apportion_store.jobs import FINAL, Job
 from apportion_store.keys import authenticate
 from apportion_store.queue.ending import cancel
 
-router = APIRouter(tags=["jobs"], route_class=DirectRoute, responses=problems(401, 403, 422, 503))
+router = APIRouter(tags=["jobs"], route_class=PostedRoute, responses=problems(401, 403, 422, 503))
 
 _KEEP_ALIVE_SECONDS = 15
 _EVENT = {
@@ -31,41 +32,33 @@ _EVENT = {
     "properties": {"event": {"enum": ["progress", *FINAL]}, "data": {"type": "string"}},
 }
 _EVENTS: dict[int | str, dict[str, Any]] = {200: {"content": {"text/event-stream": {"schema": _EVENT}}}}
+JobBody = Annotated[Posted[JobRequest], Body()]
 
 
-@router.get(
-    "/v1/jobs/{job_id}",
-    response_model=JobView,
-    responses=problems(404),
-    openapi_extra={"parameters": [PREFER]},
-)
-async def get_job(job_id: str, call: Annotated[Call, DirectRoute, needs("status")]) -> Response:
+@router.get("/v1/jobs/{job_id}", response_model=JobView, responses=problems(404))
+async def get_job(job_id: str, call: Annotated[Call, needs("status")], prefer: Prefer = None) -> Response:
     """Its status and progress. `Retry-After` is set while it is unfinished."""
-    return job_response(call, await as_preferred(call, await call.job(job_id)))
+    return job_response(call, await as_preferred(call, await call.job(job_id), prefer))
 
 
-@router.post(
-    "/v1/jobs",
-    status_code=202,
-    response_model=JobView,
-    responses=problems(413, 429),
-    openapi_extra={**body_spec(JobRequest), "parameters": [IDEMPOTENCY_KEY, PREFER]},
-)
-async def submit_job(call: Annotated[Call, DirectRoute, needs("submit")]) -> Response:
+@router.post("/v1/jobs", status_code=202, response_model=JobView, responses=problems(413, 429))
+async def submit_job(
+    body: JobBody, call: Annotated[Call, needs("submit")], key: IdempotencyKey = None, prefer: Prefer = None
+) -> Response:
     """A job that gets a 202 is on disk, and reaches exactly one final state."""
-    return await accept(call, await planned(call))
+    return await accept(
+        call, await call.service.compute(plan_job, call.store, call.caller, body), key, prefer
+    )
 
 
-@router.post(
-    "/v1/plans", response_model=PlanSummary, responses=problems(413), openapi_extra=body_spec(JobRequest)
-)
-async def plan_job_only(call: Annotated[Call, DirectRoute, needs("submit")]) -> Response:
+@router.post("/v1/plans", responses=problems(413))
+async def plan_job_only(body: JobBody, call: Annotated[Call, needs("submit")]) -> PlanSummary:
     """What this job would do and cost. Nothing is stored, and no model is called."""
-    return Response((await planned(call)).plan.model_dump_json(), media_type=JSON)
+    return (await call.service.compute(plan_job, call.store, call.caller, body)).plan
 
 
 @router.post("/v1/jobs/{job_id}/cancel", response_model=JobView, responses=problems(404))
-async def cancel_job(job_id: str, call: Annotated[Call, DirectRoute, needs("submit")]) -> Response:
+async def cancel_job(job_id: str, call: Annotated[Call, needs("submit")]) -> Response:
     """The job in its final state: `canceled`, unless it had already ended."""
     return job_response(call, await to_thread.run_sync(cancel, call.store, await call.job(job_id)))
 
@@ -75,7 +68,7 @@ async def cancel_job(job_id: str, call: Annotated[Call, DirectRoute, needs("subm
     response_class=Response,
     responses=_EVENTS | problems(404),
 )
-async def follow_job(job_id: str, call: Annotated[Call, DirectRoute, needs("status")]) -> Response:
+async def follow_job(job_id: str, call: Annotated[Call, needs("status")]) -> Response:
     """Server-sent events with the job: `progress` at each change, then one named for its final status."""
     headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
     return EventSourceResponse(job_events(call, await call.job(job_id)), headers=headers)

@@ -4,16 +4,17 @@ import json
 from dataclasses import replace
 from typing import Annotated
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Body, Response
 
 from apportion.games.ledger import Ledger
 from apportion.reanalysis import derive
 from apportion.schema.parsing import decode, parse
 from apportion_app.auth import Call, needs
-from apportion_app.bodies import Handling, JobRequest, ReanalysisRequest, body_spec, read_body
+from apportion_app.bodies import Handling, JobRequest, ReanalysisRequest
+from apportion_app.posted import Posted, PostedRoute
 from apportion_app.problems import problems
-from apportion_app.responses import PREFER
-from apportion_app.submitting import IDEMPOTENCY_KEY, accept, submission_for
+from apportion_app.responses import Prefer
+from apportion_app.submitting import IdempotencyKey, accept, submission_for
 from apportion_app.views import JobView
 from apportion_store.archive.access import log_access
 from apportion_store.archive.manifests import read_manifests
@@ -24,7 +25,7 @@ from apportion_store.keys import Caller
 from apportion_store.plans import stored_plan
 from apportion_store.queue.submission import Submission
 
-router = APIRouter(tags=["jobs"], responses=problems(401, 403, 422, 503))
+router = APIRouter(tags=["jobs"], route_class=PostedRoute, responses=problems(401, 403, 422, 503))
 
 
 @router.post(
@@ -32,20 +33,23 @@ router = APIRouter(tags=["jobs"], responses=problems(401, 403, 422, 503))
     status_code=202,
     response_model=JobView,
     responses=problems(404, 409, 410, 413, 429),
-    openapi_extra={**body_spec(ReanalysisRequest), "parameters": [IDEMPOTENCY_KEY, PREFER]},
 )
-async def reanalyze_job(job_id: str, call: Annotated[Call, needs("submit", "read")]) -> Response:
+async def reanalyze_job(
+    job_id: str,
+    body: Annotated[Posted[ReanalysisRequest], Body()],
+    call: Annotated[Call, needs("submit", "read")],
+    key: IdempotencyKey = None,
+    prefer: Prefer = None,
+) -> Response:
     """A job that starts from this one's ledger: another estimand or value function, or a larger budget."""
     parent = await call.job(job_id)
-    body = await read_body(call.request, call.store.settings.max_body_bytes)
-    return await accept(
-        call, await call.service.compute(plan_reanalysis, call.store, call.caller, parent, body)
-    )
+    submission = await call.service.compute(plan_reanalysis, call.store, call.caller, parent, body)
+    return await accept(call, submission, key, prefer)
 
 
-def plan_reanalysis(store: Store, caller: Caller, parent: Job, body: bytes) -> Submission:
+def plan_reanalysis(store: Store, caller: Caller, parent: Job, body: Posted[ReanalysisRequest]) -> Submission:
     """The child stores a whole request of its own, so that its bundle needs no other."""
-    asked = parse(ReanalysisRequest, body)
+    asked = body.parse()
     require_success(parent)
     parent_plan = stored_plan(store, parent)
     if not read_manifests(store, [parent])[0]["ledger_kept"]:

@@ -12,7 +12,7 @@ from apportion.schema.result import Result
 from apportion_app.auth import Call, needs
 from apportion_app.bodies import JobRequest
 from apportion_app.problems import problems
-from apportion_app.responses import JSON, JSON_LINES, NOT_MODIFIED, PREFER, as_preferred, download, tagged
+from apportion_app.responses import JSON, JSON_LINES, NOT_MODIFIED, Prefer, as_preferred, download, tagged
 from apportion_store.archive.access import disclose
 from apportion_store.archive.bundles import write_bundle
 from apportion_store.archive.chain import read_chain, signed_head
@@ -40,10 +40,9 @@ class Envelope(BaseModel):
     "/v1/jobs/{job_id}/result",
     response_model=Result,
     responses=_OF_A_JOB | problems(410) | NOT_MODIFIED,
-    openapi_extra={"parameters": [PREFER]},
 )
-async def get_result(job_id: str, call: Annotated[Call, needs("read")]) -> Response:
-    job = await as_preferred(call, await call.job(job_id))
+async def get_result(job_id: str, call: Annotated[Call, needs("read")], prefer: Prefer = None) -> Response:
+    job = await as_preferred(call, await call.job(job_id), prefer)
     return tagged(call.request, await to_thread.run_sync(disclose, call.store, call.caller, job, "result"))
 
 

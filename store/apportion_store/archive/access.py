@@ -4,10 +4,9 @@ import time
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
-from sqlalchemy import select
+from sqlalchemy import Connection, select
 
 from apportion_store.core import Store
-from apportion_store.database.base import Session
 from apportion_store.jobs import Job, Part, read_part, require_success
 from apportion_store.keys import Caller
 from apportion_store.tables import access_log
@@ -24,16 +23,15 @@ class Access(NamedTuple):
     job_id: str
 
 
-def record_access(session: Session, key_id: str | None, action: Action, jobs: Iterable[Job]) -> None:
-    for job in jobs:
-        session.add(
-            access_log, tenant=job.tenant, at=time.time(), key_id=key_id, action=action, job_id=job.id
-        )
+def record_access(connection: Connection, key_id: str | None, action: Action, jobs: Iterable[Job]) -> None:
+    read = {"at": time.time(), "key_id": key_id, "action": action}
+    if entries := [{"tenant": job.tenant, "job_id": job.id, **read} for job in jobs]:
+        connection.execute(access_log.insert(), entries)
 
 
 def log_access(store: Store, caller: Caller, action: Action, jobs: Iterable[Job]) -> None:
-    with store.database.write() as session:
-        record_access(session, caller.key_id, action, jobs)
+    with store.database.write() as connection:
+        record_access(connection, caller.key_id, action, jobs)
 
 
 def disclose(store: Store, caller: Caller, job: Job, part: Part) -> bytes:
@@ -54,5 +52,8 @@ def read_access_log(
         query = query.where(access_log.c.job_id == job_id)
     if before is not None:
         query = query.where(access_log.c.number < before)
-    with store.database.read() as session:
-        return [Access(*row) for row in session.rows(query.order_by(access_log.c.number.desc()).limit(limit))]
+    with store.database.read() as connection:
+        return [
+            Access(*row)
+            for row in connection.execute(query.order_by(access_log.c.number.desc()).limit(limit))
+        ]

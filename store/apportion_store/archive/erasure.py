@@ -4,33 +4,23 @@ import time
 from dataclasses import dataclass, field
 from itertools import takewhile
 
-from sqlalchemy import bindparam
+from sqlalchemy import Connection
 
 from apportion_store.archive.access import record_access
 from apportion_store.archive.chain import append_record, record_at
 from apportion_store.archive.envelopes import ERASURE, link, statement
 from apportion_store.archive.search import Filter, pages
 from apportion_store.core import Store
-from apportion_store.database.base import Session
 from apportion_store.errors import Erased, OnHold
-from apportion_store.jobs import JOBS, UPDATE_JOB, Job, job_by_number
+from apportion_store.jobs import JOBS, Job, job_by_number, update_job
 from apportion_store.keys import Caller
-from apportion_store.queue.ending import DELETE_LEDGER, cancel
+from apportion_store.queue.ending import cancel
 from apportion_store.secret import ERASED_SECRET
-from apportion_store.tables import contents, job_secrets, jobs, tags
+from apportion_store.tables import contents, job_secrets, jobs, ledger_chunks, tags
 from apportion_store.tenants import lock_tenant
 from apportion_store.times import timestamp
 
-_CHILDREN = JOBS.where(jobs.c.parent_id == bindparam("parent"))
-_OVERWRITE_SECRET = job_secrets.update().where(job_secrets.c.number == bindparam("job"))
-_DELETE_CONTENTS = contents.delete().where(contents.c.number == bindparam("job"))
-_DELETE_TAGS = tags.delete().where(tags.c.job_id == bindparam("id"))
-_UNERASED = (
-    JOBS.join(contents, contents.c.number == jobs.c.number)
-    .where(contents.c.number > bindparam("after"))
-    .order_by(contents.c.number)
-    .limit(200)
-)
+_UNERASED = JOBS.join(contents, contents.c.number == jobs.c.number).order_by(contents.c.number)
 
 
 @dataclass
@@ -63,8 +53,10 @@ def erase_expired(store: Store) -> None:
     cutoff = time.time() - store.settings.retention_days * 86_400
     after, erased = 0, False
     while True:
-        with store.database.read() as session:
-            oldest = map(Job._make, session.rows(_UNERASED, after=after))
+        with store.database.read() as connection:
+            oldest = map(
+                Job._make, connection.execute(_UNERASED.where(contents.c.number > after).limit(200)).all()
+            )
         if not (expired := list(takewhile(lambda job: job.created_at < cutoff, oldest))):
             break
         for job in expired:
@@ -75,26 +67,26 @@ def erase_expired(store: Store) -> None:
 
 
 def set_hold(store: Store, caller: Caller, job: Job, on_hold: bool) -> Job:
-    with store.database.write() as session:
-        lock_tenant(session, job.tenant)
-        if job_by_number(session, job.number).erased_at:
+    with store.database.write() as connection:
+        lock_tenant(connection, job.tenant)
+        if job_by_number(connection, job.number).erased_at:
             raise Erased
-        session.run(UPDATE_JOB, job=job.number, on_hold=on_hold)
-        record_access(session, caller.key_id, "hold" if on_hold else "release", [job])
-        return job_by_number(session, job.number)
+        update_job(connection, job.number, on_hold=on_hold)
+        record_access(connection, caller.key_id, "hold" if on_hold else "release", [job])
+        return job_by_number(connection, job.number)
 
 
 def _erase(store: Store, job: Job, key_id: str | None) -> list[str] | None:
     """The ids erased, or None under a hold. A caller cancels unfinished jobs; retention waits."""
     while True:
-        with store.database.write() as session:
-            lock_tenant(session, job.tenant)
-            family = [member for member in _family(session, job) if not member.erased_at]
+        with store.database.write() as connection:
+            lock_tenant(connection, job.tenant)
+            family = [member for member in _family(connection, job) if not member.erased_at]
             if any(member.on_hold for member in family):
                 return None
             if not (unfinished := [member for member in family if not member.finished]):
                 for member in family:
-                    _destroy(store, session, member, key_id)
+                    _destroy(store, connection, member, key_id)
                 return [member.id for member in family]
         if key_id is None:
             return []
@@ -102,30 +94,27 @@ def _erase(store: Store, job: Job, key_id: str | None) -> list[str] | None:
             cancel(store, member)
 
 
-def _family(session: Session, job: Job) -> list[Job]:
-    family = [job_by_number(session, job.number)]
+def _family(connection: Connection, job: Job) -> list[Job]:
+    family = [job_by_number(connection, job.number)]
     for member in family:
-        family.extend(map(Job._make, session.rows(_CHILDREN, parent=member.id)))
+        family.extend(map(Job._make, connection.execute(JOBS.where(jobs.c.parent_id == member.id))))
     return family
 
 
-def _destroy(store: Store, session: Session, job: Job, key_id: str | None) -> None:
+def _destroy(store: Store, connection: Connection, job: Job, key_id: str | None) -> None:
     now = time.time()
-    manifest = record_at(session, job.tenant, job.manifest_position)
+    manifest = record_at(connection, job.tenant, job.manifest_position)
     subject = {"name": "manifest", "digest": {"sha256": link(manifest.payload)}}
     reason = "request" if key_id else "retention"
     erasure = {"job_id": job.id, "erased_at": timestamp(now), "reason": reason, "key_id": key_id}
-    position = append_record(store, session, job.tenant, statement(ERASURE, [subject], erasure))
-    session.run(
-        UPDATE_JOB,
-        job=job.number,
-        erased_at=now,
-        erasure_position=position,
-        metadata=None,
-        error_message=None,
+    position = append_record(store, connection, job.tenant, statement(ERASURE, [subject], erasure))
+    update_job(
+        connection, job.number, erased_at=now, erasure_position=position, metadata=None, error_message=None
     )
-    session.run(_OVERWRITE_SECRET, job=job.number, secret=ERASED_SECRET)
-    session.run(_DELETE_CONTENTS, job=job.number)
-    session.run(DELETE_LEDGER, job=job.number)
-    session.run(_DELETE_TAGS, id=job.id)
-    record_access(session, key_id, "erase", [job])
+    connection.execute(
+        job_secrets.update().where(job_secrets.c.number == job.number).values(secret=ERASED_SECRET)
+    )
+    connection.execute(contents.delete().where(contents.c.number == job.number))
+    connection.execute(ledger_chunks.delete().where(ledger_chunks.c.number == job.number))
+    connection.execute(tags.delete().where(tags.c.job_id == job.id))
+    record_access(connection, key_id, "erase", [job])

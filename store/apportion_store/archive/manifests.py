@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 from pydantic_core import from_json
+from sqlalchemy import Connection
 
 from apportion.games.ledger import Ledger
 from apportion.provenance import Provenance, provenance
@@ -14,7 +15,6 @@ from apportion.schema.result import PlanSummary
 from apportion_store.archive.chain import record_at
 from apportion_store.archive.envelopes import MANIFEST, Json, statement
 from apportion_store.core import Store
-from apportion_store.database.base import Session
 from apportion_store.jobs import FinalStatus, Job, require_finished
 from apportion_store.secret import salted_digest
 from apportion_store.times import timestamp
@@ -101,22 +101,22 @@ def draft_statement(
     return statement(MANIFEST, subjects, manifest)
 
 
-def manifest_of(session: Session, job: Job) -> Json:
+def manifest_of(connection: Connection, job: Job) -> Json:
     """The signed predicate. An erased job's also has `erasure`, the predicate of that later record."""
     require_finished(job)
-    manifest: Json = from_json(record_at(session, job.tenant, job.manifest_position).payload)["predicate"]
+    manifest: Json = from_json(record_at(connection, job.tenant, job.manifest_position).payload)["predicate"]
     if job.erasure_position:
-        erasure = record_at(session, job.tenant, job.erasure_position)
+        erasure = record_at(connection, job.tenant, job.erasure_position)
         manifest["erasure"] = from_json(erasure.payload)["predicate"]
     return manifest
 
 
 def read_manifests(store: Store, jobs: Sequence[Job]) -> list[Json]:
-    with store.database.read() as session:
-        return [manifest_of(session, job) for job in jobs]
+    with store.database.read() as connection:
+        return [manifest_of(connection, job) for job in jobs]
 
 
 def read_envelope(store: Store, job: Job) -> bytes:
     require_finished(job)
-    with store.database.read() as session:
-        return record_at(session, job.tenant, job.manifest_position).envelope
+    with store.database.read() as connection:
+        return record_at(connection, job.tenant, job.manifest_position).envelope

@@ -1,18 +1,16 @@
 """Finding jobs, newest first, in a time that does not grow with the archive."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVarTuple
 
-from sqlalchemy import ColumnElement, Select, bindparam, exists, func, select
+from sqlalchemy import ColumnElement, Connection, Select, exists, func, select
 
 from apportion_store.core import Store
-from apportion_store.database.base import Session
-from apportion_store.jobs import FINAL, JOBS, Job, id_prefix, job_by_number, tag
+from apportion_store.jobs import FINAL, JOBS, Job, id_prefix, tag
 from apportion_store.tables import jobs, tags
 
-_OWN = jobs.c.tenant == bindparam("tenant")
-_NEXT_CATEGORY = select(func.min(jobs.c.category)).where(_OWN, jobs.c.category > bindparam("after"))
+Columns = TypeVarTuple("Columns")
 
 
 @dataclass(frozen=True)
@@ -44,42 +42,41 @@ class Page:
     next_cursor: str | None
 
 
-def _newest(query: Select[Any], job_id: ColumnElement[str]) -> Select[Any]:
-    within = job_id >= bindparam("low"), job_id < bindparam("high")
-    return query.where(*within).order_by(job_id.desc()).limit(bindparam("count"))
+@dataclass(frozen=True)
+class _Window:
+    """The newest `count` of a tenant's jobs whose ids lie from `low` to before `high`."""
 
+    tenant: str
+    low: str
+    high: str
+    count: int
 
-_ALL = _newest(JOBS.where(_OWN), jobs.c.id)
-_FINISHED = _ALL.where(jobs.c.finished_at.is_not(None))
-_IN_CATEGORY = _newest(
-    select(jobs.c.id, jobs.c.number).where(_OWN, jobs.c.category == bindparam("category")), jobs.c.id
-)
+    def of(self, query: Select[*Columns], job_id: ColumnElement[str] = jobs.c.id) -> Select[*Columns]:
+        within = jobs.c.tenant == self.tenant, job_id >= self.low, job_id < self.high
+        return query.where(*within).order_by(job_id.desc()).limit(self.count)
 
 
 def search(store: Store, tenant: str, wanted: Filter, cursor: str | None = None, limit: int = 50) -> Page:
     """A cursor is the last id of the page before, so later submissions never shift a page."""
     before = "g" if wanted.created_before is None else id_prefix(wanted.created_before)
-    bounds = {
-        "tenant": tenant,
-        "low": id_prefix(wanted.created_from or 0),
-        "high": min(before, cursor or before),
-        "count": limit + 1,
-    }
-    with store.database.read() as session:
+    window = _Window(tenant, id_prefix(wanted.created_from or 0), min(before, cursor or before), limit + 1)
+    query = JOBS.where(jobs.c.finished_at.is_not(None)) if wanted.finished_only else JOBS
+    with store.database.read() as connection:
         categories = None
         if (wanted.status, wanted.model, wanted.estimand, wanted.estimator) != (None,) * 4:
-            categories = [category for category in _categories(session, tenant) if wanted.admits(category)]
-        rows: Sequence[tuple[Any, ...]]
+            categories = [category for category in _categories(connection, tenant) if wanted.admits(category)]
         if categories == []:
-            rows = []
-        elif wanted.metadata:
-            rows = session.rows(_by_metadata(tenant, wanted, categories), **bounds)
+            return Page([], None)
+        if wanted.metadata:
+            query = query.where(jobs.c.category.in_(categories)) if categories else query
+            query = window.of(_having(query, tenant, wanted.metadata), tags.c.job_id)
         elif categories:
-            rows = _by_category(session, categories, bounds)
+            numbers = _in_categories(connection, categories, window)
+            query = query.where(jobs.c.number.in_(numbers)).order_by(jobs.c.id.desc())
         else:
-            rows = session.rows(_FINISHED if wanted.finished_only else _ALL, **bounds)
-    found = [Job._make(row) for row in rows[:limit]]
-    return Page(found, found[-1].id if len(rows) > limit else None)
+            query = window.of(query)
+        found = [Job._make(row) for row in connection.execute(query)]
+    return Page(found[:limit], found[limit - 1].id if len(found) > limit else None)
 
 
 def pages(store: Store, tenant: str, wanted: Filter, size: int = 200) -> Iterator[list[Job]]:
@@ -91,31 +88,29 @@ def pages(store: Store, tenant: str, wanted: Filter, size: int = 200) -> Iterato
         yield page.jobs
 
 
-def _categories(session: Session, tenant: str) -> Iterator[str]:
+def _categories(connection: Connection, tenant: str) -> Iterator[str]:
     """Each combination of status, estimand, estimator and model in use, at one index seek apiece."""
-    category = ""
-    while category := session.value(_NEXT_CATEGORY, tenant=tenant, after=category):
+    first = select(func.min(jobs.c.category)).where(jobs.c.tenant == tenant)
+    category: str | None = ""
+    while category := connection.scalar(first.where(jobs.c.category > category)):
         yield category
 
 
-def _by_category(session: Session, categories: Sequence[str], bounds: dict[str, Any]) -> list[Job]:
-    """An index for each filter would have to scan when two common values rarely meet."""
-    newest: list[tuple[Any, ...]] = []
+def _in_categories(connection: Connection, categories: Sequence[str], window: _Window) -> list[int]:
+    """Jobs' numbers. An index for each filter would have to scan when two common values rarely meet."""
+    newest: list[tuple[str, int]] = []
     for category in categories:
-        low = newest[-1][0] if len(newest) == bounds["count"] else bounds["low"]
-        more = session.rows(_IN_CATEGORY, **{**bounds, "low": low}, category=category)
-        newest = sorted({*newest, *more}, reverse=True)[: bounds["count"]]
-    return [job_by_number(session, number) for _, number in newest]
+        if len(newest) == window.count:
+            window = replace(window, low=newest[-1][0])
+        query = window.of(select(jobs.c.id, jobs.c.number).where(jobs.c.category == category))
+        newest = sorted({*newest, *connection.execute(query)}, reverse=True)[: window.count]
+    return [number for _, number in newest]
 
 
-def _by_metadata(tenant: str, wanted: Filter, categories: Sequence[str] | None) -> Select[Any]:
-    first, *others = (tag(tenant, "metadata", name, value) for name, value in wanted.metadata.items())
-    query = JOBS.join(tags, tags.c.job_id == jobs.c.id).where(_OWN, tags.c.digest == first)
+def _having(query: Select[*Columns], tenant: str, metadata: Mapping[str, Any]) -> Select[*Columns]:
+    first, *others = (tag(tenant, "metadata", name, value) for name, value in metadata.items())
+    query = query.join(tags, tags.c.job_id == jobs.c.id).where(tags.c.digest == first)
     for digest in others:
         also = tags.alias()
         query = query.where(exists().where(also.c.digest == digest, also.c.job_id == jobs.c.id))
-    if categories:
-        query = query.where(jobs.c.category.in_([bindparam(None, one) for one in categories]))
-    if wanted.finished_only:
-        query = query.where(jobs.c.finished_at.is_not(None))
-    return _newest(query, tags.c.job_id)
+    return query

@@ -50,8 +50,10 @@ class Signer:
         return self._load()[1].public_key.keyid
 
     def public_keys(self) -> list[PublicKey]:
-        with self._database.read() as session:
-            return [PublicKey(*row) for row in session.rows(select(signing_keys).order_by("created_at"))]
+        with self._database.read() as connection:
+            return [
+                PublicKey(*row) for row in connection.execute(select(signing_keys).order_by("created_at"))
+            ]
 
     def rotate(self) -> None:
         """The old private key is destroyed, and its public key stays."""
@@ -78,11 +80,9 @@ class Signer:
 
     def _register(self, key: Ed25519PrivateKey) -> None:
         pem = key.public_key().public_bytes(encoding.Encoding.PEM, encoding.PublicFormat.SubjectPublicKeyInfo)
-        insert = self._database.upsert(signing_keys).on_conflict_do_nothing()
-        with self._database.write() as session:
-            session.run(
-                insert, id=CryptoSigner(key).public_key.keyid, pem=pem.decode(), created_at=time.time()
-            )
+        row = {"id": CryptoSigner(key).public_key.keyid, "pem": pem.decode(), "created_at": time.time()}
+        with self._database.write() as connection:
+            connection.execute(self._database.upsert(signing_keys).on_conflict_do_nothing(), row)
 
     def _publish(self) -> None:
         (self._folder / "public-keys").mkdir(exist_ok=True)

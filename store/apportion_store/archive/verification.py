@@ -7,13 +7,13 @@ from typing import Literal
 from apportion_store.archive.bundles import stored_files
 from apportion_store.archive.chain import record_at
 from apportion_store.archive.envelopes import Mismatch, TrustedKeys, link, trusted_keys, verified_payload
-from apportion_store.archive.proof import WrongValues, prove
+from apportion_store.archive.proof import CannotCheck, WrongValues, prove
 from apportion_store.core import Store
 from apportion_store.errors import Damaged, Erased
 from apportion_store.jobs import Job, get_job, require_finished
 from apportion_store.tenants import get_tenant
 
-State = Literal["passed", "failed", "skipped"]
+State = Literal["passed", "failed", "skipped", "unavailable"]
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,9 @@ def verify_job(store: Store, job: Job) -> Verification:
     except Erased:
         if get_job(store, job.tenant, job.id).erasure_position is None:
             states[step], fault = "failed", "the job's text is gone, and no erasure is on record"
+    except CannotCheck as error:
+        states |= {"digests": "passed", "values": "unavailable"}
+        fault = str(error)
     except (Mismatch, Damaged) as error:
         if isinstance(error, WrongValues):
             states[step], step = "passed", "values"
@@ -54,21 +57,21 @@ def verify_job(store: Store, job: Job) -> Verification:
 
 
 def _check_signature(store: Store, job: Job, keys: TrustedKeys) -> str:
-    with store.database.read() as session:
+    with store.database.read() as connection:
         for position in filter(None, [job.erasure_position, job.manifest_position]):
-            record = record_at(session, job.tenant, position)
+            record = record_at(connection, job.tenant, position)
             signed = json.loads(verified_payload(record.envelope, keys, f"record {position}"))["predicate"]
             if (signed["job_id"], signed["chain"]["position"]) != (job.id, position):
                 raise Mismatch(f"record {position}", "belongs to another job or place")
-        return record_at(session, job.tenant, job.manifest_position).key_id
+        return record_at(connection, job.tenant, job.manifest_position).key_id
 
 
 def _check_links(store: Store, job: Job, keys: TrustedKeys) -> None:
     position = job.manifest_position or 0
-    with store.database.read() as session:
-        chain = get_tenant(session, job.tenant)
+    with store.database.read() as connection:
+        chain = get_tenant(connection, job.tenant)
         near = range(max(position - 1, 1), min(position + 1, chain.chain_length) + 1)
-        records = [record_at(session, job.tenant, place) for place in near]
+        records = [record_at(connection, job.tenant, place) for place in near]
     previous = None
     for record in records:
         payload = verified_payload(record.envelope, keys, f"record {record.position}")

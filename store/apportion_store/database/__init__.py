@@ -1,1 +1,1 @@
-"""Sessions on SQLite or PostgreSQL, which run the same statements."""
+"""Connections to SQLite or PostgreSQL, which run the same statements."""

@@ -1,96 +1,54 @@
-"""What the store asks of a database.
-
-SQLAlchemy builds and compiles each statement and the driver runs it: going through
-`Connection.execute` would take longer than the rest of a status request.
-"""
+"""What the store asks of a database."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
-from functools import lru_cache
-from typing import Any
+from contextlib import AbstractContextManager, contextmanager
 
 import sqlalchemy as sql
+from sqlalchemy.dialects import postgresql, sqlite
+
+from apportion_store.errors import Unavailable
 
 PATIENCE_SECONDS = 10
 UNAVAILABLE = "the database is unreachable, busy or out of space; try again shortly"
-
-Statement = sql.ClauseElement
-
-
-@lru_cache(maxsize=512)
-def _compile(
-    statement: Statement, dialect: sql.Dialect, names: tuple[str, ...]
-) -> tuple[str, dict[str, Any]]:
-    compiled = statement.compile(dialect=dialect, column_keys=list(names))
-    return str(compiled), dict(compiled.params)
-
-
-class Session:
-    """Keywords fill a statement's named parameters, and the columns of an insert or update."""
-
-    def __init__(self, connection: Any, dialect: sql.Dialect) -> None:
-        self.connection = connection
-        self._dialect = dialect
-
-    def run(self, statement: Statement, /, **values: Any) -> Any:
-        text, fixed = _compile(statement, self._dialect, tuple(values))
-        return self.connection.execute(text, {**fixed, **values})
-
-    def rows(self, statement: Statement, /, **values: Any) -> list[tuple[Any, ...]]:
-        found: list[tuple[Any, ...]] = self.run(statement, **values).fetchall()
-        return found
-
-    def column(self, statement: Statement, /, **values: Any) -> list[Any]:
-        return [row[0] for row in self.run(statement, **values).fetchall()]
-
-    def value(self, statement: Statement, /, **values: Any) -> Any:
-        """The first column of the first row, or None."""
-        found = self.run(statement, **values).fetchall()
-        return found[0][0] if found else None
-
-    def add(self, table: sql.Table, /, **values: Any) -> None:
-        self.run(_insert(table), **values)
-
-
-@lru_cache
-def _insert(table: sql.Table) -> Statement:
-    return table.insert().inline()
 
 
 class Database(ABC):
     engine: sql.Engine
     now: sql.ColumnElement[float]
     """The database's clock, which hosts can agree on."""
-    upsert: Any
-    """The dialect's `insert`, which has `on_conflict_do_*`."""
     remote: bool
     """Whether any statement may have to wait for a network."""
 
-    @abstractmethod
-    def read(self) -> AbstractContextManager[Session]:
-        """Each statement sees what was committed before it."""
+    @contextmanager
+    def read(self) -> Iterator[sql.Connection]:
+        """Each statement sees what was committed before it. Only an outage is raised as Unavailable."""
+        try:
+            with self.engine.connect() as connection:
+                yield connection
+        except sql.exc.TimeoutError as error:
+            raise Unavailable(UNAVAILABLE, "no free connection") from error
+        except sql.exc.DBAPIError as error:
+            if code := self._outage_code(error):
+                raise Unavailable(UNAVAILABLE, code) from error.orig
+            raise
 
     @abstractmethod
-    def write(self, patience: float = PATIENCE_SECONDS) -> AbstractContextManager[Session]:
-        """One durable transaction. A local database waits `patience` seconds for other writers."""
+    def write(self) -> AbstractContextManager[sql.Connection]:
+        """One durable transaction."""
 
-    @abstractmethod
     def exclusive(self) -> AbstractContextManager[sql.Connection]:
         """A transaction for migrations, which one process at a time can have."""
+        return self.write()
+
+    @abstractmethod
+    def upsert(self, table: sql.TableClause) -> sqlite.Insert | postgresql.Insert:
+        """The dialect's `insert`, which has `on_conflict_do_*`."""
 
     @abstractmethod
     def scrub(self) -> None:
         """Leave no copy of overwritten rows in the files that the service owns."""
 
-
-@contextmanager
-def transaction(session: Session, begin: str) -> Iterator[Session]:
-    session.connection.execute(begin)
-    try:
-        yield session
-        session.connection.commit()
-    except BaseException:
-        with suppress(Exception):
-            session.connection.rollback()
-        raise
+    @abstractmethod
+    def _outage_code(self, error: sql.exc.DBAPIError) -> str | None:
+        """The error's code, if the same statement can succeed later."""

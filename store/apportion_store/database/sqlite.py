@@ -12,8 +12,18 @@ from pathlib import Path
 import sqlalchemy as sql
 from sqlalchemy.dialects import sqlite
 
-from apportion_store.database.base import PATIENCE_SECONDS, UNAVAILABLE, Database, Session, transaction
-from apportion_store.errors import Busy, Unavailable
+from apportion_store.database.base import PATIENCE_SECONDS, UNAVAILABLE, Database
+from apportion_store.errors import Unavailable
+
+_OUTAGES = {
+    sqlite3.SQLITE_BUSY,
+    sqlite3.SQLITE_CANTOPEN,
+    sqlite3.SQLITE_FULL,
+    sqlite3.SQLITE_IOERR,
+    sqlite3.SQLITE_LOCKED,
+    sqlite3.SQLITE_PROTOCOL,
+    sqlite3.SQLITE_READONLY,
+}
 
 
 class SQLite(Database):
@@ -23,73 +33,71 @@ class SQLite(Database):
     write here holds one file lock through its commit, where automatic checkpoints run, so none can race.
     """
 
-    now = sql.literal_column("((julianday('now') - 2440587.5) * 86400.0)")
-    upsert = staticmethod(sqlite.insert)
+    now = sql.literal_column("((julianday('now') - 2440587.5) * 86400.0)", sql.Double())
     remote = False
 
     def __init__(self, path: Path) -> None:
         self.path = path.absolute()
-        self.engine = sql.create_engine(
-            "sqlite://", creator=self._connect, poolclass=sql.NullPool, paramstyle="named"
-        )
-        self._threads = threading.local()
-        self._thread_lock = threading.Lock()
-        self._file_lock = os.open(f"{self.path}-lock", os.O_CREAT | os.O_RDWR, 0o600)
-        with self._writer(), self.read() as session:
-            session.connection.execute("PRAGMA journal_mode = WAL")
-
-    def _connect(self) -> sqlite3.Connection:
         # SQLite gives its -wal and -shm files the mode of this one.
         with suppress(FileExistsError):
             self.path.touch(mode=0o600, exist_ok=False)
-        connection = sqlite3.connect(self.path, timeout=PATIENCE_SECONDS, isolation_level=None)
-        connection.executescript("PRAGMA synchronous = FULL; PRAGMA secure_delete = ON")
-        return connection
+        self.engine = sql.create_engine(
+            sql.URL.create("sqlite", database=str(self.path)),
+            isolation_level="AUTOCOMMIT",
+            pool_size=16,
+            max_overflow=-1,
+            pool_use_lifo=True,
+            hide_parameters=True,
+            connect_args={"timeout": PATIENCE_SECONDS},
+        )
+        sql.event.listen(self.engine, "connect", _configure)
+        self._thread_lock = threading.Lock()
+        self._file_lock = os.open(f"{self.path}-lock", os.O_CREAT | os.O_RDWR, 0o600)
+        with self._writer(), self.read() as connection:
+            connection.exec_driver_sql("PRAGMA journal_mode = WAL").one()
 
     @contextmanager
-    def read(self) -> Iterator[Session]:
-        try:
-            if not hasattr(self._threads, "session"):
-                self._threads.session = Session(self._connect(), self.engine.dialect)
-            yield self._threads.session
-        except sqlite3.OperationalError as error:
-            raise Unavailable(UNAVAILABLE) from error
-
-    @contextmanager
-    def write(self, patience: float = PATIENCE_SECONDS) -> Iterator[Session]:
-        with self._writer(patience), self.read() as session, transaction(session, "BEGIN IMMEDIATE"):
-            yield session
-
-    @contextmanager
-    def exclusive(self) -> Iterator[sql.Connection]:
-        with self._writer(), self.engine.begin() as connection:
+    def write(self) -> Iterator[sql.Connection]:
+        with self._writer(), self.read() as connection, connection.begin():
             connection.exec_driver_sql("BEGIN IMMEDIATE")
             yield connection
+
+    def upsert(self, table: sql.TableClause) -> sqlite.Insert:
+        return sqlite.insert(table)
 
     def scrub(self) -> None:
         """It waits for readers in short tries, so that writers go on in between."""
         give_up = time.monotonic() + PATIENCE_SECONDS
         while time.monotonic() < give_up:
-            with self._writer(), self.read() as session:
-                session.connection.execute("PRAGMA busy_timeout = 50")
+            with self._writer(), self.read() as connection:
+                connection.exec_driver_sql("PRAGMA busy_timeout = 50").one()
                 try:
-                    busy, _, _ = session.connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+                    busy = connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar_one()
                 finally:
-                    session.connection.execute(f"PRAGMA busy_timeout = {PATIENCE_SECONDS * 1000}")
+                    connection.exec_driver_sql(f"PRAGMA busy_timeout = {PATIENCE_SECONDS * 1000}").one()
             if not busy:
                 return
             time.sleep(0.2)
-        raise Unavailable("a long read, such as a backup, keeps erased data in the log; try again shortly")
+        raise Unavailable(
+            "a long read, such as a backup, keeps erased data in the log; try again shortly", "a long read"
+        )
+
+    def _outage_code(self, error: sql.exc.DBAPIError) -> str | None:
+        cause = error.orig
+        # An extended code has its primary one in the low byte.
+        if isinstance(cause, sqlite3.Error) and getattr(cause, "sqlite_errorcode", 0) & 0xFF in _OUTAGES:
+            return cause.sqlite_errorname
+        return None
 
     @contextmanager
-    def _writer(self, patience: float = PATIENCE_SECONDS) -> Iterator[None]:
-        give_up = time.monotonic() + patience
-        if not self._thread_lock.acquire(timeout=patience):
-            raise Busy(UNAVAILABLE)
+    def _writer(self) -> Iterator[None]:
+        give_up = time.monotonic() + PATIENCE_SECONDS
+        if not self._thread_lock.acquire(timeout=PATIENCE_SECONDS):
+            raise Unavailable(UNAVAILABLE, "another writer")
         try:
             while not self._try_file_lock():
                 if time.monotonic() > give_up:
-                    raise Busy(UNAVAILABLE)
+                    raise Unavailable(UNAVAILABLE, "another writer")
                 time.sleep(0.0005)
             yield
         finally:
@@ -102,3 +110,7 @@ class SQLite(Database):
         except BlockingIOError:
             return False
         return True
+
+
+def _configure(connection: sqlite3.Connection, _: object) -> None:
+    connection.executescript("PRAGMA synchronous = FULL; PRAGMA secure_delete = ON")

@@ -2,48 +2,21 @@
 
 import time
 from collections.abc import Sequence
-from functools import lru_cache
-from typing import Any
 
-from sqlalchemy import ColumnElement, Update, bindparam, literal, select
+from sqlalchemy import ColumnElement, Connection, Delete, Update, select
+from sqlalchemy.sql.dml import ReturningUpdate
 
 from apportion_store.core import Store
-from apportion_store.database.base import Session, Statement
 from apportion_store.errors import Fenced
-from apportion_store.jobs import UPDATE_JOB, Job, job_by_number, read_ledger, split_lines
+from apportion_store.jobs import Job, job_by_number, read_ledger, split_lines, update_job
 from apportion_store.queue.line import next_turn
 from apportion_store.tables import ledger_chunks, line
 
-_THE_JOB = line.c.number == bindparam("job")
-HELD = (_THE_JOB, line.c.attempt == bindparam("held"))
-_IS_HELD = select(line.c.number).where(*HELD)
-_RELEASE = line.update().where(*HELD).values(attempt=line.c.attempt + 1, lease_until=None)
-_WAITS = line.c.lease_until.is_(None)
 
-
-@lru_cache(maxsize=16)
 def leasing(store: Store) -> Update:
     """Half of the lease. `recover` grants the other half once, when it first finds the lease lapsed."""
-    until = store.database.now + literal(store.settings.lease_seconds / 2)
+    until = store.database.now + store.settings.lease_seconds / 2
     return line.update().values(lease_until=until, suspected=False)
-
-
-@lru_cache(maxsize=16)
-def _renewing(store: Store) -> Statement:
-    return leasing(store).where(*HELD)
-
-
-@lru_cache(maxsize=16)
-def _taking(store: Store, *conditions: ColumnElement[bool]) -> Statement:
-    taking = leasing(store).values(attempt=line.c.attempt + 1)
-    return taking.where(_THE_JOB, *conditions).returning(line.c.attempt)
-
-
-@lru_cache(maxsize=16)
-def _appending(store: Store) -> Statement:
-    # A commit whose acknowledgement was lost is tried again.
-    statement: Statement = store.database.upsert(ledger_chunks).on_conflict_do_nothing()
-    return statement
 
 
 class Attempt:
@@ -51,6 +24,7 @@ class Attempt:
         self.store = store
         self.job = job
         self.number = number
+        self._held = (line.c.number == job.number) & (line.c.attempt == number)
         self.chunks: list[bytes] = []
         """The stored ledger, once loaded."""
 
@@ -61,54 +35,66 @@ class Attempt:
 
     def commit(self, lines: Sequence[bytes], evaluated: int) -> None:
         chunk = b"".join(lines)
-        stored = self.job.secret.encrypt(chunk)
-        # -1, so that a crash after progress is not the first of a run of fruitless ones.
-        progress = {"crashes": -1} if evaluated > self.job.evaluated else {}
-        with self.store.database.write() as session:
-            self.fenced(session, _renewing(self.store), **progress)
-            session.run(
-                _appending(self.store), number=self.job.number, position=len(self.chunks), lines=stored
-            )
-            session.run(UPDATE_JOB, job=self.job.number, evaluated=evaluated)
+        row = {
+            "number": self.job.number,
+            "position": len(self.chunks),
+            "lines": self.job.secret.encrypt(chunk),
+        }
+        renewal = leasing(self.store)
+        if evaluated > self.job.evaluated:
+            # -1, so that a crash after progress is not the first of a run of fruitless ones.
+            renewal = renewal.values(crashes=-1)
+        with self.store.database.write() as connection:
+            self.fenced(connection, renewal)
+            # A commit whose acknowledgement was lost is tried again.
+            connection.execute(self.store.database.upsert(ledger_chunks).on_conflict_do_nothing(), row)
+            update_job(connection, self.job.number, evaluated=evaluated)
         self.chunks.append(chunk)
         self.job = self.job._replace(evaluated=evaluated)
 
     def check(self) -> None:
-        with self.store.database.read() as session:
-            if session.value(_IS_HELD, job=self.job.number, held=self.number) is None:
+        with self.store.database.read() as connection:
+            if connection.scalar(select(line.c.number).where(self._held)) is None:
                 raise Fenced
 
     def renew(self) -> None:
-        with self.store.database.write() as session:
-            self.fenced(session, _renewing(self.store))
+        with self.store.database.write() as connection:
+            self.fenced(connection, leasing(self.store))
 
     def release(self, *, to_back: bool = False, crashes: int = 0) -> None:
         """Let the job wait again: in its old place, or behind its tenant's other jobs."""
-        with self.store.database.write() as session:
-            place = {"turn": next_turn(session, self.job.queue, self.job.tenant)} if to_back else {}
-            self.fenced(session, _RELEASE, crashes=crashes, **place)
-            session.run(UPDATE_JOB, job=self.job.number, status="queued")
+        waiting = line.update().values(attempt=line.c.attempt + 1, lease_until=None, crashes=crashes)
+        with self.store.database.write() as connection:
+            if to_back:
+                waiting = waiting.values(turn=next_turn(connection, self.job.queue, self.job.tenant))
+            self.fenced(connection, waiting)
+            update_job(connection, self.job.number, status="queued")
 
-    def fenced(self, session: Session, statement: Statement, **values: Any) -> None:
+    def fenced(self, connection: Connection, change: Update | Delete) -> None:
         """Change the job's row in `line`, or raise Fenced. The row stays locked until the commit."""
-        if not session.run(statement, job=self.job.number, held=self.number, **values).rowcount:
+        if not connection.execute(change.where(self._held)).rowcount:
             raise Fenced
 
 
 def claim(store: Store, number: int) -> Attempt | None:
     """Start a job, unless it has ended or another worker has it."""
-    with store.database.write() as session:
-        attempt = session.value(_taking(store, _WAITS), job=number)
+    with store.database.write() as connection:
+        attempt = connection.scalar(_taking(store, number).where(line.c.lease_until.is_(None)))
         if attempt is None:
             return None
-        job = job_by_number(session, number)
+        job = job_by_number(connection, number)
         job = job._replace(status="running", started_at=job.started_at or time.time())
-        session.run(UPDATE_JOB, job=number, status=job.status, started_at=job.started_at)
+        update_job(connection, number, status=job.status, started_at=job.started_at)
     return Attempt(store, job, attempt)
 
 
-def seize(store: Store, number: int, *conditions: ColumnElement[bool], **changes: Any) -> Attempt | None:
+def seize(store: Store, number: int, *conditions: ColumnElement[bool], **changes: object) -> Attempt | None:
     """Take an unfinished job from whoever has it, in order to end or release it."""
-    with store.database.write() as session:
-        attempt = session.value(_taking(store, *conditions), job=number, **changes)
-        return None if attempt is None else Attempt(store, job_by_number(session, number), attempt)
+    with store.database.write() as connection:
+        attempt = connection.scalar(_taking(store, number).where(*conditions).values(changes))
+        return None if attempt is None else Attempt(store, job_by_number(connection, number), attempt)
+
+
+def _taking(store: Store, number: int) -> ReturningUpdate[int]:
+    taking = leasing(store).values(attempt=line.c.attempt + 1)
+    return taking.where(line.c.number == number).returning(line.c.attempt)

@@ -12,13 +12,13 @@ from rq.serializers import JSONSerializer
 from apportion_store.core import Store
 from apportion_store.errors import SetupError
 from apportion_store.queue.line import front
-from apportion_store.settings import Settings
+from apportion_store.settings import ServiceSettings
 
 FRONT_LENGTH = 4
 _FORGOTTEN_AFTER_SECONDS = 3600
 
 
-def connect(settings: Settings) -> Redis:
+def connect(settings: ServiceSettings) -> Redis:
     if settings.redis_url is None:
         raise SetupError(
             "set `redis_url` or APPORTION_REDIS_URL, or run `apportion serve`, which starts Redis"
@@ -39,8 +39,8 @@ def dispatch(store: Store, queue: Queue) -> int:
 
     A job may be offered twice, but `claim` gives it to one worker.
     """
-    with store.database.read() as session:
-        numbers = front(session, queue.name, FRONT_LENGTH)
+    with store.database.read() as connection:
+        numbers = front(connection, queue.name, FRONT_LENGTH)
     if numbers and (offered := queue.get_job_ids()) != list(numbers):
         missing = [
             Queue.prepare_data("explain", args=[number], job_id=job_id, ttl=_FORGOTTEN_AFTER_SECONDS)

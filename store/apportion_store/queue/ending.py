@@ -5,8 +5,6 @@ import time
 from dataclasses import dataclass
 from typing import Literal
 
-from sqlalchemy import bindparam
-
 from apportion.games.ledger import Ledger
 from apportion.schema.result import PlanSummary
 from apportion_store import metrics, webhooks
@@ -14,19 +12,16 @@ from apportion_store.archive.chain import append_record
 from apportion_store.archive.manifests import draft_statement
 from apportion_store.core import Store
 from apportion_store.errors import Fenced
-from apportion_store.jobs import UPDATE_JOB, FinalStatus, Job, get_job, read_part
-from apportion_store.queue.attempts import HELD, Attempt, seize
+from apportion_store.jobs import FinalStatus, Job, get_job, read_part, update_job
+from apportion_store.queue.attempts import Attempt, seize
 from apportion_store.tables import contents, ledger_chunks, line
-from apportion_store.tenants import UPDATE_TENANT, lock_tenant
+from apportion_store.tenants import lock_tenant, update_tenant
 
 log = logging.getLogger("apportion")
 
 ErrorCode = Literal[
     "invalid_request", "backend_error", "deadline_exceeded", "worker_crashed", "internal_error"
 ]
-_LEAVE_LINE = line.delete().where(*HELD)
-_SET_RESULT = contents.update().where(contents.c.number == bindparam("job"))
-DELETE_LEDGER = ledger_chunks.delete().where(ledger_chunks.c.number == bindparam("job"))
 
 
 @dataclass(frozen=True)
@@ -60,18 +55,18 @@ def finish(attempt: Attempt, outcome: Outcome, ledger: Ledger) -> None:
         files["result.json"] = [outcome.result]
     statement = draft_statement(job, summary, ledger, files)
     result = outcome.result and secret.encrypt(outcome.result)
-    with store.database.write() as session:
-        tenant = lock_tenant(session, job.tenant)
-        attempt.fenced(session, _LEAVE_LINE)
-        session.run(UPDATE_TENANT, tenant=job.tenant, unfinished=tenant.unfinished - 1)
-        position = append_record(store, session, job.tenant, statement)
-        session.run(UPDATE_JOB, job=job.number, manifest_position=position, **changes)
+    with store.database.write() as connection:
+        tenant = lock_tenant(connection, job.tenant)
+        attempt.fenced(connection, line.delete())
+        update_tenant(connection, job.tenant, unfinished=tenant.unfinished - 1)
+        position = append_record(store, connection, job.tenant, statement)
+        update_job(connection, job.number, manifest_position=position, **changes)
         if result:
-            session.run(_SET_RESULT, job=job.number, result=result)
+            connection.execute(contents.update().where(contents.c.number == job.number).values(result=result))
         if not statement["predicate"]["ledger_kept"]:
-            session.run(DELETE_LEDGER, job=job.number)
-        webhooks.schedule(session, job)
-        metrics.count(store, session, job)
+            connection.execute(ledger_chunks.delete().where(ledger_chunks.c.number == job.number))
+        webhooks.schedule(connection, job)
+        metrics.count(store, connection, job)
     log.info("job finished", extra={"job_id": job.id, "status": job.status, "error_code": job.error_code})
 
 

@@ -5,8 +5,8 @@ import time
 
 from sqlalchemy import select
 
+from apportion_store.chores import logged_failures
 from apportion_store.core import Store
-from apportion_store.logs import logged_failures
 from apportion_store.queue.attempts import leasing, seize
 from apportion_store.queue.ending import failure, finish_seized
 from apportion_store.tables import line
@@ -28,15 +28,19 @@ def recover(store: Store) -> None:
     lapsed = line.c.lease_until < store.database.now
     # A worker ends its own job at the deadline, unless it is stuck inside a chunk.
     overdue = line.c.deadline_at < time.time()
-    with store.database.read() as session:
-        abandoned = session.rows(select(*line.c["number", "attempt", "crashes", "suspected"]).where(lapsed))
-        late = session.column(select(line.c.number).where(overdue).limit(200))
+    with store.database.read() as connection:
+        abandoned = connection.execute(
+            select(line.c.number, line.c.attempt, line.c.crashes, line.c.suspected).where(lapsed)
+        ).all()
+        late = connection.scalars(select(line.c.number).where(overdue).limit(200)).all()
     for number, held, crashes, suspected in abandoned:
         with logged_failures("recovering a job"):
             if not suspected:
                 # After an outage of the database every lease has lapsed, so a live worker gets time to renew.
-                with store.database.write() as session:
-                    session.run(leasing(store).where(line.c.number == number, lapsed).values(suspected=True))
+                with store.database.write() as connection:
+                    connection.execute(
+                        leasing(store).where(line.c.number == number, lapsed).values(suspected=True)
+                    )
             elif attempt := seize(store, number, lapsed, line.c.suspected, line.c.attempt == held):
                 log.warning("a worker lost its job", extra={"job_id": attempt.job.id})
                 if crashes + 1 < MAX_CRASHES:

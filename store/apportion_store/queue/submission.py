@@ -7,23 +7,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from sqlalchemy import bindparam, select
+from sqlalchemy import Connection, select
 
 from apportion.errors import RequestError
 from apportion.schema.parsing import decode
 from apportion.schema.result import PlanSummary
 from apportion_store.core import Store
-from apportion_store.database.base import PATIENCE_SECONDS, Session
 from apportion_store.errors import Backlog, Erased, Refusal
 from apportion_store.jobs import Job, find_job, id_prefix, part_of, tag
 from apportion_store.keys import Caller
 from apportion_store.queue.line import STEP, next_turn
 from apportion_store.secret import SECRET_BYTES, Secret
 from apportion_store.tables import contents, job_secrets, jobs, ledger_chunks, line, tags
-from apportion_store.tenants import UPDATE_TENANT, lock_tenant
-
-_NEW_SECRET = job_secrets.insert().returning(job_secrets.c.number)
-_TAGGED = select(tags.c.job_id).where(tags.c.digest == bindparam("digest"))
+from apportion_store.tenants import lock_tenant, update_tenant
 
 
 @dataclass(frozen=True)
@@ -41,63 +37,66 @@ class Submission:
     """The lines that a derived job starts from."""
 
 
-def submit(
-    store: Store, submissions: Sequence[Submission], patience: float = PATIENCE_SECONDS
-) -> list[Job | Refusal | RequestError]:
+def submit(store: Store, submissions: Sequence[Submission]) -> list[Job | Refusal | RequestError]:
     """Commit them together. Each gets its job, the one that its idempotency key names, or its refusal."""
     outcomes: list[Job | Refusal | RequestError] = []
     turns: dict[tuple[str, str], int] = {}
-    with store.database.write(patience) as session:
+    with store.database.write() as connection:
         names = sorted({submission.caller.tenant for submission in submissions})
-        unfinished = {name: lock_tenant(session, name).unfinished for name in names}
+        unfinished = {name: lock_tenant(connection, name).unfinished for name in names}
         for submission in submissions:
             tenant = submission.caller.tenant
             try:
-                job = _replay(session, submission)
+                job = _replay(connection, submission)
                 if job is None:
                     _check_admissible(
-                        session, submission, store.settings.max_unfinished_jobs, unfinished[tenant]
+                        connection, submission, store.settings.max_unfinished_jobs, unfinished[tenant]
                     )
                     place = submission.queue, tenant
-                    turns[place] = turns[place] + STEP if place in turns else next_turn(session, *place)
-                    job = _insert(session, submission, turns[place])
+                    turns[place] = turns[place] + STEP if place in turns else next_turn(connection, *place)
+                    job = _insert(connection, submission, turns[place])
                     unfinished[tenant] += 1
                 outcomes.append(job)
             except (Refusal, RequestError) as refusal:
                 outcomes.append(refusal)
         for name in names:
-            session.run(UPDATE_TENANT, tenant=name, unfinished=unfinished[name])
+            update_tenant(connection, name, unfinished=unfinished[name])
     return outcomes
 
 
-def _replay(session: Session, submission: Submission) -> Job | None:
+def _replay(connection: Connection, submission: Submission) -> Job | None:
     if submission.idempotency_key is None:
         return None
     tenant = submission.caller.tenant
-    job_id = session.value(_TAGGED, digest=tag(tenant, "idempotency", submission.idempotency_key))
+    job_id = connection.scalar(
+        select(tags.c.job_id).where(tags.c.digest == tag(tenant, "idempotency", submission.idempotency_key))
+    )
     if job_id is None:
         return None
-    job = find_job(session, tenant, job_id)
-    first = part_of(session, job, "request")
+    job = find_job(connection, tenant, job_id)
+    first = part_of(connection, job, "request")
     same = first == submission.request or decode(first) == decode(submission.request)
     if not same or job.parent_id != submission.parent_id:
         raise RequestError("Idempotency-Key", "this key was used with another body; use a new key")
     return job
 
 
-def _check_admissible(session: Session, submission: Submission, limit: int, unfinished: int) -> None:
+def _check_admissible(connection: Connection, submission: Submission, limit: int, unfinished: int) -> None:
     if unfinished >= limit:
         raise Backlog(f"you have {unfinished} unfinished jobs, which is the limit; wait, or cancel some")
-    if submission.parent_id and find_job(session, submission.caller.tenant, submission.parent_id).erased_at:
+    if (
+        submission.parent_id
+        and find_job(connection, submission.caller.tenant, submission.parent_id).erased_at
+    ):
         raise Erased
 
 
-def _insert(session: Session, submission: Submission, turn: int) -> Job:
+def _insert(connection: Connection, submission: Submission, turn: int) -> Job:
     tenant, metadata, plan = submission.caller.tenant, submission.metadata, submission.plan
     now = round(time.time(), 6)
     secret_bytes = os.urandom(SECRET_BYTES)
     secret = Secret(secret_bytes)
-    number = session.value(_NEW_SECRET, secret=secret_bytes)
+    number = connection.scalar(job_secrets.insert().returning(job_secrets.c.number), {"secret": secret_bytes})
     row: dict[str, Any] = {
         "number": number,
         "id": id_prefix(now) + os.urandom(9).hex(),
@@ -117,15 +116,23 @@ def _insert(session: Session, submission: Submission, turn: int) -> Job:
         "metadata": secret.encrypt(json.dumps(metadata).encode()) if metadata else None,
     }
     job = Job(**row, secret_bytes=secret_bytes)
-    session.add(jobs, **row)
+    connection.execute(jobs.insert(), row)
     request, summary = secret.encrypt(submission.request), secret.encrypt(plan.model_dump_json().encode())
-    session.add(contents, number=number, request=request, plan=summary)
-    session.add(line, number=number, tenant=tenant, queue=job.queue, turn=turn, deadline_at=job.deadline_at)
+    connection.execute(contents.insert(), {"number": number, "request": request, "plan": summary})
+    place = {
+        "number": number,
+        "tenant": tenant,
+        "queue": job.queue,
+        "turn": turn,
+        "deadline_at": job.deadline_at,
+    }
+    connection.execute(line.insert(), place)
     if submission.ledger:
         lines = secret.encrypt(b"".join(submission.ledger))
-        session.add(ledger_chunks, number=number, position=0, lines=lines)
-    for name, value in metadata.items():
-        session.add(tags, digest=tag(tenant, "metadata", name, value), job_id=job.id)
+        connection.execute(ledger_chunks.insert(), {"number": number, "position": 0, "lines": lines})
+    digests = [tag(tenant, "metadata", name, value) for name, value in metadata.items()]
     if submission.idempotency_key is not None:
-        session.add(tags, digest=tag(tenant, "idempotency", submission.idempotency_key), job_id=job.id)
+        digests.append(tag(tenant, "idempotency", submission.idempotency_key))
+    if digests:
+        connection.execute(tags.insert(), [{"digest": digest, "job_id": job.id} for digest in digests])
     return job

@@ -48,7 +48,7 @@ class Stopping(Interruption):
     pass
 
 
-class Turn:
+class Shift:
     def __init__(self, attempt: Attempt, queues: list[str], stop: threading.Event) -> None:
         self._attempt, self._queues, self._stop = attempt, queues, stop
         self._store = attempt.store
@@ -57,7 +57,7 @@ class Turn:
         self._resuming = attempt.job.evaluated > 0
         self._interrupt: Callable[[Interruption], None]
 
-    def take(self) -> None:
+    def work(self) -> None:
         attempt = self._attempt
         about = {"job_id": attempt.job.id, "attempt": attempt.number}
         log.info("job started", extra=about)
@@ -115,6 +115,6 @@ class Turn:
             self._resuming, self._length = False, max(self._length, _RESUME_FACTOR * elapsed)
         if elapsed < self._length:
             return False
-        with suppress(Unavailable), self._store.database.read() as session:
-            return someone_waits(session, self._queues, self._attempt.job.tenant)
+        with suppress(Unavailable), self._store.database.read() as connection:
+            return someone_waits(connection, self._queues, self._attempt.job.tenant)
         return False
