@@ -46,8 +46,8 @@ def untrained_layers():
     rng, width, own, shared = (
         np.random.default_rng(0),
         tuner.WIDTH,
-        prior.PLAYER_SETTINGS,
-        prior.SHARED_SETTINGS,
+        prior.PLAYER_WIDTH,
+        prior.SHARED_WIDTH,
     )
     seen_players, seen_shared, seen_rows = 22, 39, 8
     hidden = {
@@ -67,8 +67,8 @@ def untrained_layers():
     }
     layers = {name: rng.normal(size=(inputs + 1, width)) / inputs**0.5 for name, inputs in hidden.items()}
     layers |= {name: np.zeros((inputs + 1, count)) for name, (inputs, count) in outputs.items()}
-    layers["players_out"][:6, :6] = 0.6 * np.eye(6)
-    layers["shared_out"][:8, :8] = 0.7 * np.eye(8)
+    layers["players_out"][prior.PLAYER_VARIANCES, prior.PLAYER_VARIANCES] = 0.6 * np.eye(6)
+    layers["shared_out"][prior.PART_VARIANCES, prior.PART_VARIANCES] = 0.7 * np.eye(8)
     return layers
 
 
@@ -77,7 +77,7 @@ def loss(layers, frames, rows, payoffs, truth, floor, estimand):
     frame = jax.tree.map(lambda both: both[estimand.astype(int)], frames)
 
     def advance(state, _):
-        fit = tuner.fit_with(frame, state.settings, rows, payoffs)
+        fit = tuner.fit_with(frame, state.tuned, rows, payoffs)
         seen = stop_gradient(diagnostics.diagnose(fit))
         sources = stop_gradient(tuner.variance_sources(fit, seen))
         state = tuner.step(layers, frame, rows, state, seen)

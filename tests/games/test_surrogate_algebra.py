@@ -7,7 +7,7 @@ from apportion.games.aggregators import ESTIMANDS, make_aggregator
 from apportion.games.estimators.exact import all_coalitions, exact_values
 from apportion.games.surrogate.frame import frame_of
 from apportion.games.surrogate.pairs import indices
-from apportion.games.surrogate.prior import PLAYER_SETTINGS, SHARED_SETTINGS, Settings, direct_weights
+from apportion.games.surrogate.prior import PLAYER_WIDTH, SHARED_WIDTH, Hyperparameters, direct_weights
 from apportion.games.surrogate.ranking import top_k_confidence, top_k_probability
 from apportion.games.surrogate.tuner import fit_with
 from apportion.games.toolbox.interactions import pair_totals
@@ -25,9 +25,9 @@ def aggregator(request):
 def fit(aggregator):
     rng = np.random.default_rng(0)
     rows = EVERY[np.r_[0, -1, rng.choice(np.arange(1, 2**N - 1), 58, replace=False)]]
-    players, shared = rng.normal(size=(N, PLAYER_SETTINGS)), 0.7 * rng.normal(size=SHARED_SETTINGS)
-    settings = Settings(players, shared, rng.normal(size=60), rng.dirichlet(np.ones(N)))
-    return fit_with(frame_of(N, aggregator), settings, rows, rng.normal(size=60))
+    players, shared = rng.normal(size=(N, PLAYER_WIDTH)), 0.7 * rng.normal(size=SHARED_WIDTH)
+    tuned = Hyperparameters(players, shared, rng.normal(size=60), rng.dirichlet(np.ones(N)))
+    return fit_with(frame_of(N, aggregator), tuned, rows, rng.normal(size=60))
 
 
 def fitted_table(fit):

@@ -14,6 +14,7 @@ from apportion.games.surrogate.frame import frame_of
 from apportion.games.surrogate.guards import caution, crowding, noise_floor
 from apportion.games.surrogate.pairs import crowd_index, strongest_pairs
 from apportion.games.surrogate.posterior import Posterior
+from apportion.games.surrogate.prior import Hyperparameters
 from apportion.games.surrogate.ranking import REACH, top_k_confidence, top_k_probability
 from apportion.games.surrogate.rounds import ends
 from apportion.games.surrogate.separable import Separable, separate
@@ -43,6 +44,7 @@ class Surrogate:
     errors: Floats
     centre: float
     scale: float
+    tuned: Hyperparameters
 
     @classmethod
     def of(cls, task: Task, evidence: Evidence, weights: str = WEIGHTS) -> "Surrogate":
@@ -53,9 +55,9 @@ class Surrogate:
         scale = peak * float((payoffs / peak).std()) if peak else 0.0
         standardized = (payoffs - centre) / (scale or 1.0)
         frame = frame_of(task.n, task.aggregator)
-        fit, errors = tune(trained_layers(weights), frame, coalitions.astype(float), standardized)
+        fit, errors, tuned = tune(trained_layers(weights), frame, coalitions.astype(float), standardized)
         errors = errors * caution(coalitions, payoffs) * crowding(task.n)
-        return cls(fit, np.maximum(errors, noise_floor(fit)), centre, scale)
+        return cls(fit, np.maximum(errors, noise_floor(fit)), centre, scale, tuned)
 
     def mean(self, coalitions: Coalitions) -> Floats:
         fit = self.fit

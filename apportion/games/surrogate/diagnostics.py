@@ -1,4 +1,4 @@
-"""What a fit says about its own settings, as numbers of order one that ignore the payoffs' sign and scale."""
+"""What a fit says about its hyperparameters, as numbers of order one that ignore the payoffs' sign and scale."""
 
 from typing import NamedTuple
 
@@ -7,10 +7,14 @@ import numpy as np
 from apportion.games.aggregators import Floats
 from apportion.games.surrogate.kernels import size_index
 from apportion.games.surrogate.posterior import Posterior
+from apportion.games.surrogate.prior import GATED, PRODUCTS, PROFILED, ROUGHNESS
+
+_EMPTY, _FULL = 0, 1
+"""The first two rows."""
 
 
 class Diagnostics(NamedTuple):
-    """`players` and `shared` start with the log of MacKay's factor for each variance in the settings."""
+    """`players` and `shared` start with the log of MacKay's factor for each variance that is tuned."""
 
     players: Floats
     shared: Floats
@@ -38,35 +42,35 @@ def _by_player(fit: Posterior) -> tuple[Floats, Floats]:
         pulls = fit.weights[:, None] * features
         found, expected = pulls * (envelope @ pulls), features * ((fit.precision * envelope) @ features)
         energies.append(variances * np.stack([found.sum(axis=0), expected.sum(axis=0)]))
-    for kernel in (prior.additive, prior.edges[0], prior.edges[1]):
+    for kernel in (prior.additive, *prior.edges):
         features = kernel.features(rows)
         expected = (features * (fit.precision @ features)).sum(axis=0)
         energies.append(kernel.variances * np.stack([(fit.weights @ features) ** 2, expected]))
-    stacked = np.stack(energies, axis=2)
-    return stacked[0], stacked[1]
+    found, expected = np.stack(energies, axis=2)
+    return found, expected
 
 
 def _by_row(fit: Posterior) -> tuple[Floats, Floats]:
-    """The same for each kernel and row, with roughness last."""
+    """The same for each part of the prior and each row."""
     found = [gram @ fit.weights for gram in fit.grams] + [fit.roughness * fit.weights]
     expected = [np.einsum("ij,ij->i", gram, fit.precision) for gram in fit.grams]
     return np.stack(found) * fit.weights, np.stack([*expected, fit.roughness * fit.precision.diagonal()])
 
 
 def diagnose(fit: Posterior) -> Diagnostics:
-    """The payoffs are standardized, and the first two rows are the empty and the full coalition."""
+    """The payoffs are standardized."""
     (m, n), payoffs = fit.rows.shape, fit.payoffs
-    residuals = fit.weights / fit.precision.diagonal()
+    residuals = fit.misses
     surprises, influence = fit.weights * residuals, fit.precision @ fit.with_values
     jackknife = residuals**2 @ influence**2 + 1e-12
     squares = fit.values**2 + jackknife
     importance, unit = squares / squares.sum(), fit.values / np.sqrt(squares.sum())
-    rise, skew = np.tanh(2 * (payoffs[1] - payoffs[0])), np.tanh((payoffs**3).mean())
+    rise, skew = np.tanh(2 * (payoffs[_FULL] - payoffs[_EMPTY])), np.tanh((payoffs**3).mean())
 
     found, expected = _by_row(fit)
     freedom, surprise = expected.sum(axis=1), surprises.mean() + 1e-3
     excess = (found - expected) / np.sqrt(1 + np.abs(freedom))[:, None]
-    shaped, gated = excess[np.array([0, 1, 2, 7])], excess[np.array([0, 1, 4, 5, 7])]
+    shaped, gated = excess[np.array(PROFILED)], excess[np.array([*GATED, ROUGHNESS])]
     player_found, player_expected = _by_player(fit)
     players = [
         _log_ratio(player_found, player_expected, 0.7),
@@ -94,8 +98,8 @@ def diagnose(fit: Posterior) -> Diagnostics:
         np.arcsinh(payoffs - residuals) * rise,
         np.arcsinh(payoffs - residuals) * skew,
         np.arcsinh(payoffs) * rise,
-        expected[7],
-        *(np.log(gram.diagonal() / gram.diagonal().mean() + 1e-3) / 2 for gram in fit.grams[:2]),
+        expected[ROUGHNESS],
+        *(np.log(gram.diagonal() / gram.diagonal().mean() + 1e-3) / 2 for gram in fit.grams[: len(PRODUCTS)]),
     ]
     return Diagnostics(
         np.column_stack(players),

@@ -29,7 +29,7 @@ def noise_floor(fit: Posterior) -> Floats:
     third of the sizes is predicted about as badly as the roughest.
     """
     thirds = 3 * size_index(fit.rows) // (fit.rows.shape[1] + 1)
-    misses = (fit.weights / fit.precision.diagonal()) ** 2
+    misses = fit.misses**2
     levels = [misses[thirds == third].mean() for third in np.unique(thirds)]
     noise = 3.5 * min(levels) ** 2 / (max(levels) or 1.0)
     return np.asarray(np.sqrt(noise * (direct_weights(fit.prior.frame, fit.rows) ** 2).sum(axis=0)))

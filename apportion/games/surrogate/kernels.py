@@ -2,6 +2,8 @@
 
 Coalitions are rows of zeros and ones. Nothing here writes in place or branches on a number, so that the
 code that runs is the code that is differentiated in training.
+
+In the equations, x and y are two such rows, |x| is the number of players in x, and i runs over the players.
 """
 
 from dataclasses import dataclass
@@ -59,7 +61,11 @@ def product_values(frame: Frame, factors: list[Factors], by_size: Floats) -> Flo
 
 @dataclass(frozen=True)
 class Product:
-    """Interactions of every order. Each player on whom two coalitions differ lowers their correlation."""
+    """Interactions of every order. Each player on whom two coalitions differ lowers their correlation.
+
+    k(x, y) = a(x) a(y) exp(-2 Σ relevance_i [x_i ≠ y_i])
+    a(x) = by_size[|x|] exp(Σ gate_i (x_i - 1/2))
+    """
 
     frame: Frame
     relevance: Floats
@@ -96,7 +102,10 @@ class Product:
 
 @dataclass(frozen=True)
 class Drift:
-    """An effect for each player that changes smoothly with the size of the coalition."""
+    """An effect for each player that changes smoothly with the size of the coalition.
+
+    k(x, y) = between_sizes[|x|, |y|] Σ variances_i (x_i - |x| / n) (y_i - |y| / n)
+    """
 
     frame: Frame
     variances: Floats
@@ -128,7 +137,10 @@ class Drift:
 
 @dataclass(frozen=True)
 class Crowd:
-    """A function of the coalition's size alone."""
+    """A function of the coalition's size alone.
+
+    k(x, y) = between_sizes[|x|, |y|]
+    """
 
     frame: Frame
     between_sizes: Floats
@@ -147,7 +159,10 @@ class Crowd:
 
 @dataclass(frozen=True)
 class Additive:
-    """A constant effect for each player."""
+    """A constant effect for each player.
+
+    k(x, y) = Σ variances_i (x_i - 1/2) (y_i - 1/2)
+    """
 
     variances: Floats
 
@@ -166,7 +181,11 @@ class Additive:
 
 @dataclass(frozen=True)
 class Edge:
-    """An effect of being the first player present, or the last. Language models react to both."""
+    """An effect of being the first player present, or the last. Language models react to both.
+
+    k(x, y) = Σ variances_i f_i(x) f_i(y)
+    f_i(x) = [i is at that edge of x] exp(Σ gate_j (x_j - 1/2))
+    """
 
     frame: Frame
     variances: Floats

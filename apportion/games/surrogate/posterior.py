@@ -30,6 +30,11 @@ class Posterior:
     def values(self) -> Floats:
         return self.weights @ self.with_values
 
+    @property
+    def misses(self) -> Floats:
+        """Each payoff less its prediction from all the others."""
+        return self.weights / self.precision.diagonal()
+
     def value_variances(self, influence: Floats) -> Floats:
         """`influence` is `precision @ with_values`: what each payoff counts for in each estimate."""
         frame, sizes = self.prior.frame, size_index(self.rows)

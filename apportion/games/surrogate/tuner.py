@@ -17,7 +17,7 @@ from apportion.games.surrogate.diagnostics import Diagnostics, diagnose
 from apportion.games.surrogate.frame import Frame
 from apportion.games.surrogate.kernels import size_index
 from apportion.games.surrogate.posterior import Posterior, condition
-from apportion.games.surrogate.prior import Settings, bounded, prior_of
+from apportion.games.surrogate.prior import Hyperparameters, bounded, prior_of
 
 STEPS = 4
 WIDTH = 16
@@ -27,7 +27,7 @@ Layers = Mapping[str, Floats]
 
 
 class State(NamedTuple):
-    settings: Settings
+    tuned: Hyperparameters
     player_memory: Floats
     shared_memory: Floats
     progress: Floats
@@ -64,16 +64,16 @@ def start(layers: Layers, frame: Frame, rows: Floats) -> State:
         _dense(layers["players_start"], frame.position),
         _dense(layers["shared_start"], _job_size(rows)),
     )
-    settings = Settings(players, shared, np.zeros(m), np.ones(n) / n)
-    return State(settings, np.zeros((n, WIDTH)), np.zeros(WIDTH), np.zeros(1))
+    tuned = Hyperparameters(players, shared, np.zeros(m), np.ones(n) / n)
+    return State(tuned, np.zeros((n, WIDTH)), np.zeros(WIDTH), np.zeros(1))
 
 
-def fit_with(frame: Frame, settings: Settings, rows: Floats, payoffs: Floats) -> Posterior:
-    return condition(prior_of(frame, settings, rows), rows, payoffs, settings.rows)
+def fit_with(frame: Frame, tuned: Hyperparameters, rows: Floats, payoffs: Floats) -> Posterior:
+    return condition(prior_of(frame, tuned, rows), rows, payoffs, tuned.rows)
 
 
 def step(layers: Layers, frame: Frame, rows: Floats, state: State, seen: Diagnostics) -> State:
-    old = state.settings
+    old = state.tuned
     players = _swish(
         _dense(layers["players_in"], seen.players, old.players / 3, frame.position, state.player_memory)
     )
@@ -83,13 +83,13 @@ def step(layers: Layers, frame: Frame, rows: Floats, state: State, seen: Diagnos
     by_row = _swish(
         _dense(layers["rows_in"], seen.rows, frame.profile[size_index(rows)], old.rows[:, None] / 2, shared)
     )
-    settings = Settings(
+    tuned = Hyperparameters(
         old.players + bounded(_dense(layers["players_out"], seen.players, players), 3),
         old.shared + bounded(_dense(layers["shared_out"], seen.shared, shared), 4),
         bounded(_dense(layers["rows_out"], by_row)[:, 0], 6),
         seen.importance,
     )
-    return State(settings, players, shared, (1 + state.progress) / 2)
+    return State(tuned, players, shared, (1 + state.progress) / 2)
 
 
 def variance_sources(fit: Posterior, seen: Diagnostics) -> Floats:
@@ -113,13 +113,16 @@ def standard_errors(layers: Layers, state: State, seen: Diagnostics, sources: Fl
     return np.asarray(np.sqrt((blend * sources) @ np.array([0.7, 0.2, 0.1])))
 
 
-def tune(layers: Layers, frame: Frame, rows: Floats, payoffs: Floats) -> tuple[Posterior, Floats]:
-    """The tuned fit to standardized payoffs, and the standard errors of its values."""
+def tune(
+    layers: Layers, frame: Frame, rows: Floats, payoffs: Floats
+) -> tuple[Posterior, Floats, Hyperparameters]:
+    """The tuned fit to standardized payoffs, the standard errors of its values, and what it was tuned to."""
     state = start(layers, frame, rows)
     for _ in range(STEPS):
-        state = step(layers, frame, rows, state, diagnose(fit_with(frame, state.settings, rows, payoffs)))
-    fit = fit_with(frame, state.settings, rows, payoffs)
+        state = step(layers, frame, rows, state, diagnose(fit_with(frame, state.tuned, rows, payoffs)))
+    fit = fit_with(frame, state.tuned, rows, payoffs)
     seen = diagnose(fit)
-    return fit, standard_errors(
+    errors = standard_errors(
         layers, step(layers, frame, rows, state, seen), seen, variance_sources(fit, seen)
     )
+    return fit, errors, state.tuned
