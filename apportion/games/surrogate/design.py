@@ -1,4 +1,8 @@
-"""Choosing the coalitions whose payoffs will say most about the values."""
+"""Choosing the coalitions whose payoffs will say most about the values.
+
+Alike players make many candidates equally good, and which of them rounding favours depends on the processor.
+So every comparison here counts near as equal, and then takes the earlier candidate.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,9 +11,12 @@ from typing import Protocol
 import numpy as np
 from scipy.linalg import cholesky, solve_triangular
 
-from apportion.games.aggregators import Floats
+from apportion.games.aggregators import Floats, Integers
 from apportion.games.estimator import Coalitions
 from apportion.games.ledger import pack
+
+# Relative. Far above rounding, and far below any difference that matters.
+_TIE = 1e-6
 
 
 class Belief(Protocol):
@@ -76,13 +83,20 @@ def _sharpened(belief: Belief, knowledge: _Knowledge, coalitions: Coalitions) ->
     )
     for _ in range(3):
         rows = coalitions.astype(float)
-        informed = belief.with_values(rows) - belief.between(rows, knowledge.rows) @ slopes
+        at_first = belief.with_values(rows)
+        informed = at_first - belief.between(rows, knowledge.rows) @ slopes
         centred = rows - rows.mean(axis=1, keepdims=True)
         # Any coalition informs its own members most. Removing most of that lets the iteration move.
         informed -= 0.7 * centred * ((informed * centred).sum(axis=1) / (centred**2).sum(axis=1))[:, None]
-        coalitions = np.empty_like(coalitions)
-        np.put_along_axis(coalitions, np.argsort(-informed, axis=1), np.arange(rows.shape[1]) < sizes, axis=1)
+        coalitions = _largest(informed, sizes, _TIE * np.abs(at_first).max(axis=1, keepdims=True))
     return coalitions
+
+
+def _largest(scores: Floats, counts: Integers, tolerances: Floats) -> Coalitions:
+    """In each row, that many players with the largest scores."""
+    gaps = scores - np.take_along_axis(np.sort(scores, axis=1), -counts, axis=1)
+    above, tied = gaps > tolerances, np.abs(gaps) <= tolerances
+    return np.asarray(above | tied & (tied.cumsum(axis=1) <= counts - above.sum(axis=1, keepdims=True)))
 
 
 def _extended(belief: Belief, knowledge: _Knowledge, pool: Floats, count: int) -> _Knowledge:
@@ -96,7 +110,7 @@ def _extended(belief: Belief, knowledge: _Knowledge, pool: Floats, count: int) -
     for k in range(count):
         scores = gains / np.maximum(variances, own)
         scores[picks] = -np.inf
-        picks.append(pick := int(scores.argmax()))
+        picks.append(pick := int(np.argmax(scores >= (best := scores.max()) - _TIE * abs(best))))
         spread = np.sqrt(max(variances[pick], own[pick]))
         columns[k] = (covariance[pick] - columns[:k, pick] @ columns[:k]) / spread
         explained[k] = (informed[pick] - columns[:k, pick] @ explained[:k]) / spread

@@ -1,4 +1,4 @@
-"""What a fit says about its hyperparameters, as numbers of order one that ignore the payoffs' sign and scale."""
+"""What a fit says about its hyperparameters, in numbers near one, whatever the payoffs' sign and scale."""
 
 from typing import NamedTuple
 
@@ -42,7 +42,7 @@ def _by_player(fit: Posterior) -> tuple[Floats, Floats]:
         pulls = fit.weights[:, None] * features
         found, expected = pulls * (envelope @ pulls), features * ((fit.precision * envelope) @ features)
         energies.append(variances * np.stack([found.sum(axis=0), expected.sum(axis=0)]))
-    for kernel in (prior.additive, *prior.edges):
+    for kernel in (prior.additive, prior.edges[0], prior.edges[1]):
         features = kernel.features(rows)
         expected = (features * (fit.precision @ features)).sum(axis=0)
         energies.append(kernel.variances * np.stack([(fit.weights @ features) ** 2, expected]))

@@ -1,4 +1,4 @@
-"""The Gaussian process over games: a sum of kernels, built from hyperparameters that are free real numbers."""
+"""The Gaussian process over games: a sum of kernels, whose hyperparameters are free real numbers."""
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple

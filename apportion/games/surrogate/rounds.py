@@ -12,11 +12,12 @@ from apportion.games.surrogate.design import choose
 from apportion.games.surrogate.frame import frame_of
 from apportion.games.surrogate.kernels import Product, size_index
 from apportion.games.surrogate.posterior import Posterior
-from apportion.games.surrogate.prior import direct_weights
+from apportion.games.surrogate.prior import Hyperparameters, Prior, direct_weights, prior_of
 from apportion.games.toolbox.sizes import log_importance, with_complements
 from apportion.games.toolbox.subsets import random_subsets
 
 _PROPOSALS = 256
+_GRID = 0.25
 
 
 @dataclass(frozen=True)
@@ -42,22 +43,37 @@ class _Typical:
 
 @dataclass(frozen=True)
 class _Fitted:
-    fit: Posterior
+    prior: Prior
+    roughness: Floats
+    """By size."""
+
+    @classmethod
+    def coarse(cls, fit: Posterior, tuned: Hyperparameters) -> "_Fitted":
+        """With every number rounded. Payoffs from another processor differ in their last digits, and one
+        different pick would change all the later ones."""
+        importance = _rounded(np.sqrt(tuned.importance), _GRID / 4) ** 2
+        rounded = Hyperparameters(_rounded(tuned.players), _rounded(tuned.shared), tuned.rows, importance)
+        prior = prior_of(fit.prior.frame, rounded, fit.rows)
+        level = np.log(fit.roughness / fit.prior.roughness[size_index(fit.rows)]).mean()
+        level, least = np.exp(_rounded(np.array([level, np.log(fit.roughness.min())])))
+        return cls(prior, level * prior.roughness + least)
 
     def between(self, left: Floats, right: Floats) -> Floats:
-        return self.fit.prior.between(left, right)
+        return self.prior.between(left, right)
 
     def with_values(self, rows: Floats) -> Floats:
-        return self.fit.prior.with_values(rows)
+        return self.prior.with_values(rows)
 
     def own(self, rows: Floats) -> tuple[Floats, Floats]:
-        by_size = self.fit.prior.roughness
-        level = np.exp(np.mean(np.log(self.fit.roughness / by_size[size_index(self.fit.rows)])))
-        variances = level * by_size[size_index(rows)] + self.fit.roughness.min()
-        return variances, variances[:, None] * direct_weights(self.fit.prior.frame, rows)
+        variances = self.roughness[size_index(rows)]
+        return variances, variances[:, None] * direct_weights(self.prior.frame, rows)
 
     def canonical(self, coalitions: Coalitions) -> Coalitions:
         return coalitions
+
+
+def _rounded(numbers: Floats, step: float = _GRID) -> Floats:
+    return np.asarray(step * np.round(numbers / step))
 
 
 def ends(n: int) -> Coalitions:
@@ -88,11 +104,13 @@ def opening(
     return with_complements(chosen) if paired else chosen
 
 
-def follow_up(fit: Posterior, count: int, aggregator: Aggregator, rng: np.random.Generator) -> Coalitions:
+def follow_up(
+    fit: Posterior, tuned: Hyperparameters, count: int, aggregator: Aggregator, rng: np.random.Generator
+) -> Coalitions:
     """Pairs are offered but not required: the fit knows where the game is rough, and may favour one side."""
-    n, known = fit.rows.shape[1], fit.rows > 0
+    n, known, belief = fit.rows.shape[1], fit.rows > 0, _Fitted.coarse(fit, tuned)
     return choose(
-        _Fitted(fit), known, count, lambda: with_complements(_proposals(n, aggregator, rng)), max(32, n // 2)
+        belief, known, count, lambda: with_complements(_proposals(n, aggregator, rng)), max(32, n // 2)
     )
 
 

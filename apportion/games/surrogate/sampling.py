@@ -82,7 +82,9 @@ def _sample(task: Task, designed: int, rng: np.random.Generator) -> Sampler:
             else:
                 surrogate = surrogate or Surrogate.of(task, evidence)
                 draws, surrogate = (
-                    Draws(follow_up(surrogate.fit, total - len(known), task.aggregator, rng)),
+                    Draws(
+                        follow_up(surrogate.fit, surrogate.tuned, total - len(known), task.aggregator, rng)
+                    ),
                     None,
                 )
         if len(draws.coalitions):

@@ -20,7 +20,8 @@ def fill(total: float, log_weights: Floats, capacities: Floats) -> Floats:
     shares[order[:full]] = room[:full]
     if full < len(order):
         shares[order[full:]] = left[full] * np.exp(weights[full:] - weight_left[full])
-    return np.minimum(shares, capacities)
+    # A share that should be whole must be so on every processor.
+    return np.minimum(np.round(shares, 9), capacities)
 
 
 def round_randomly(shares: Floats, rng: np.random.Generator) -> Integers:
@@ -43,7 +44,7 @@ def queue(priorities: Floats, floor: int, length: int, rng: np.random.Generator)
     A priority is a stratum's weight times its deviation, so every prefix is a Neyman allocation.
     """
     shares = priorities / priorities.sum()
-    counts = np.maximum(np.ceil(shares * length).astype(np.int64), floor)
+    counts = np.maximum(np.ceil(np.round(shares * length, 6)).astype(np.int64), floor)
     strata = np.repeat(np.arange(len(counts)), counts)
     held = np.arange(len(strata)) - np.repeat(np.cumsum(counts) - counts, counts)
     # Jitter breaks ties between equal strata at random.

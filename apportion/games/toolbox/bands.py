@@ -28,12 +28,14 @@ class Bands:
         permits, they stand alone, and n evaluations settle each.
         """
         n, allowance, weights = task.n, task.budget - 2, task.aggregator.size_weights(task.n)
-        first, last = (int(weight > 0.5 / n) for weight in weights[[0, -1]])
+        first, last = (int(round(weight * n, 9) > 0.5) for weight in weights[[0, -1]])
         if allowance - (first + last) * n < cost:
             first = last = 0
         count = max(1, int((allowance - (first + last) * n) // (cost * slack)))
         inner = weights[first : n - last]
-        labels = np.minimum((np.cumsum(inner) - inner / 2) / inner.sum() * count, count - 0.5).astype(int)
+        # Equal weights put sizes exactly on an edge, where the processor's rounding would pick the side.
+        places = np.round((np.cumsum(inner) - inner / 2) / inner.sum() * count, 9)
+        labels = np.minimum(places, count - 0.5).astype(int)
         cuts = first + 1 + np.flatnonzero(np.diff(labels))
         return cls(weights, np.unique([0, first, *cuts, n - last, n]))
 
