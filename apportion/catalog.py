@@ -6,6 +6,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SerializeAsA
 
 from apportion.backends.declarations import (
     DEFAULT_MODEL_ID,
+    Ability,
     ApiModel,
     Declaration,
     MockModel,
@@ -84,7 +85,7 @@ class Catalog(Settings):
         return [*self.models, *_ALWAYS_OFFERED]
 
     def choose(self, wanted: Backend, shape: Shape, author: str | None, answer_given: bool) -> Declaration:
-        """The model that the request names, or else that wrote the snapshot, or else the default."""
+        """The model that the request names, or else the snapshot's author, the default, or the first."""
         fitting = [one for one in self.declarations() if one.explains == shape]
         if wanted.kind or wanted.model_id:
             return self._only(wanted, fitting, shape)
@@ -93,11 +94,8 @@ class Catalog(Settings):
                 return named[0]
         real = [one for one in fitting if one.kind != "mock"]
         if answer_given:
-            raise RequestError(
-                "config.backend",
-                "the snapshot ends with a logged answer, and nothing says which model is to explain it; "
-                f"set `config.backend` to one of: {_listed(fitting)}",
-            )
+            # Only a model that scores can say what makes this very answer likely.
+            real.sort(key=lambda one: Ability.SCORE not in one.abilities)
         if shape == "conversation" and real:
             return real[0]
         return self._only(wanted, real, shape)

@@ -8,6 +8,7 @@ from apportion.errors import NotInstalled, RequestError
 from apportion.games.registry import find
 from apportion.plan import FIELD, Plan, make_subject, plan_subject
 from apportion.prompts.conversation import Conversation, Message, ToolCall
+from apportion.readers.log import Log, read_log
 from apportion.schema.parsing import parse
 from apportion.schema.request import Request
 from apportion.schema.result import FIRST_RULES, RULES, PlanSummary
@@ -29,13 +30,9 @@ def restore_plan(snapshot: Json, summary: PlanSummary, catalog: Catalog) -> Plan
         estimator = find(summary.estimator, summary.estimator_version)
     except NotInstalled as error:
         raise RequestError(f"{FIELD}.estimator", f"{error}; install it, or submit the job again") from None
-    parsed, conversation = (
-        _read_as_first_release(snapshot)
-        if summary.rules == FIRST_RULES
-        else (parse(Request, {"snapshot": snapshot}).snapshot, None)
-    )
+    parsed, log = read_stored(snapshot, summary.rules)
     notes = [note for note in summary.notes if note != estimator.caveat]
-    stored = Stored(summary.rules, summary.players, notes, conversation)
+    stored = Stored(summary.rules, summary.players, notes, log)
     request = Request.model_construct(snapshot=parsed, config=summary.config)
     subject = make_subject(request, catalog, stored)
     if summary.fingerprint and summary.fingerprint != subject.fingerprint:
@@ -44,7 +41,15 @@ def restore_plan(snapshot: Json, summary: PlanSummary, catalog: Catalog) -> Plan
     return plan_subject(request, subject, estimator, summary.sample_evaluations, summary)
 
 
-def _read_as_first_release(snapshot: Json) -> tuple[Snapshot, tuple[Conversation, Message | None] | None]:
+def read_stored(snapshot: Json, rules: int) -> tuple[Snapshot, Log | None]:
+    """A stored snapshot, and its log if it is one."""
+    if rules == FIRST_RULES:
+        return _read_as_first_release(snapshot)
+    parsed = parse(Request, {"snapshot": snapshot}).snapshot
+    return parsed, None if parsed.features is not None or parsed.payoffs is not None else read_log(parsed)
+
+
+def _read_as_first_release(snapshot: Json) -> tuple[Snapshot, Log | None]:
     """Frozen: 0.1.0 validated these snapshots, and ignored every key that is not read here."""
     if snapshot.get("messages") is None and snapshot.get("turns") is None:
         return Snapshot.model_validate({key: snapshot.get(key) for key in _FIRST_GAME_KEYS}), None
@@ -53,10 +58,7 @@ def _read_as_first_release(snapshot: Json) -> tuple[Snapshot, tuple[Conversation
         messages += [Message(one["role"].lower(), one["text"]) for one in turn["messages"]]
     answer = messages.pop() if messages[-1].role == "assistant" else None
     tools = json.dumps(snapshot["tools"], ensure_ascii=False) if snapshot.get("tools") else None
-    return Snapshot.model_construct(model=snapshot.get("model")), (
-        Conversation(tuple(messages), tools),
-        answer,
-    )
+    return Snapshot(), Log(Conversation(tuple(messages), tools), answer, snapshot.get("model"))
 
 
 def _message(logged: Json, index: int) -> Message:

@@ -2,11 +2,11 @@
 
 from typing import Annotated, Any
 
-from pydantic import Field, StrictFloat
+from pydantic import ConfigDict, Field, StrictFloat
 
 from apportion.schema import request as engine
-from apportion.schema.config import Section
-from apportion.schema.snapshot import Scalar
+from apportion.schema.config import Config, Section
+from apportion.schema.snapshot import LoggedMessage, Scalar, Snapshot
 
 
 class Handling(Section):
@@ -18,6 +18,18 @@ class Handling(Section):
 
 class JobRequest(Handling, engine.Request):
     pass
+
+
+class LogRequest(Handling, Snapshot):
+    """A log as the body. It is read as a `JobRequest` with the log under `snapshot`."""
+
+    model_config = ConfigDict(extra="allow")
+
+    config: Config = Field(default_factory=Config)
+    metadata: Any = Field(None, description="Its short strings, numbers and booleans are the job's metadata.")
+
+
+JobForms = JobRequest | LogRequest | list[LoggedMessage]
 
 
 class ReanalysisRequest(Handling):

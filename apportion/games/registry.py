@@ -109,15 +109,18 @@ def _check_serves(estimator: Estimator, task: Task) -> None:
 
 
 def _options(estimator: Estimator, task: Task) -> dict[str, Any]:
+    given = dict(task.options)
     for name, value in task.options.items():
         if name not in estimator.options:
             takes = ", ".join(estimator.options) or "no options"
             raise RequestError(
                 f"estimator_options.{name}", f"{estimator.name} takes {takes}; remove this key"
             )
-        if remedy := _remedy(estimator.options[name], value):
+        if estimator.options[name].kind is int and isinstance(value, float) and value.is_integer():
+            given[name] = int(value)
+        if remedy := _remedy(estimator.options[name], given[name]):
             raise RequestError(f"estimator_options.{name}", remedy)
-    return {name: task.options.get(name, option.default) for name, option in estimator.options.items()}
+    return {name: given.get(name, option.default) for name, option in estimator.options.items()}
 
 
 def _remedy(option: Option, value: Any) -> str | None:

@@ -5,6 +5,9 @@ import json
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
+# About what a template writes around a tool call, in characters.
+_CALL_MARKUP = 30
+
 
 class Text(NamedTuple):
     text: str
@@ -92,3 +95,14 @@ class Conversation(NamedTuple):
         ]
         fields = [messages, self.tools, *(["continuation"] if self.continuation else [])]
         return hashlib.sha256(json.dumps(fields).encode()).digest()
+
+
+def characters(conversation: Conversation) -> int:
+    """Of all that each of its prompts holds."""
+    calls = [call for message in conversation.messages for call in message.tool_calls]
+    texts = [
+        conversation.tools,
+        *(text for one in conversation.messages for text in (one.content, one.name, one.tool_call_id)),
+        *(text for call in calls for text in call),
+    ]
+    return sum(map(len, filter(None, texts))) + _CALL_MARKUP * len(calls)

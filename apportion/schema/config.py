@@ -3,20 +3,19 @@
 from dataclasses import replace
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, StrictFloat, StrictInt, model_validator
+from pydantic import BaseModel, ConfigDict, Field, StrictFloat, StrictInt, field_validator, model_validator
 
 from apportion.schema.settings import CONVERSATION, Setting
-from apportion.schema.snapshot import Role, Row, Scalar, one_error
+from apportion.schema.snapshot import WHOLE, Index, Role, Row, Scalar, one_error
 
 Normalizer = Literal["identity", "abs_sum", "min_max", "power_shift"]
 AbsencePolicy = Literal["delete", "pad", "neutral"]
-# Larger integers lose digits in JSON consumers.
-Index = Annotated[StrictInt, Field(ge=0, lt=2**53)]
-Count = Annotated[StrictInt, Field(ge=1, lt=2**53)]
+Count = Annotated[StrictInt, Field(ge=1, lt=2**53), WHOLE]
 Text = Annotated[str, Field(min_length=1)]
 Name = Annotated[str, Field(min_length=1, max_length=200)]
-Reference = Annotated[StrictInt | str, one_error("use a player's index, name or text")]
+Reference = Annotated[Annotated[StrictInt, WHOLE] | str, one_error("use a player's index, name or text")]
 _MOST_KEYS = 100
+_LANGUAGE_TAG = r"^[A-Za-z]{2,3}([-_][A-Za-z0-9]{1,8}){0,8}$"
 
 
 class Section(BaseModel):
@@ -132,7 +131,7 @@ class Archive(Section):
 Spans = Annotated[list[NamedSpan], Field(min_length=1, max_length=10_000, fail_fast=True)]
 Roles = Annotated[list[Role], Field(min_length=1, fail_fast=True)]
 Terms = Annotated[list[Term], Field(min_length=1, max_length=8, fail_fast=True)]
-Repeats = Annotated[StrictInt, Field(ge=0, le=20)]
+Repeats = Annotated[StrictInt, Field(ge=0, le=20), WHOLE]
 
 _FREE = Setting(reanalysis="free")
 _FREE_NAMES = Setting(verbatim=True, reanalysis="free")
@@ -160,7 +159,7 @@ class Explanation(Section):
     spans: Annotated[Spans | None, _DIVIDES] = None
     roles: Annotated[Roles | None, _DIVIDES_BY_NAME] = None
     language: Annotated[str, Setting(verbatim=True)] = Field(
-        "en", pattern="^[a-z]{2,3}$", description="To split sentences."
+        "en", pattern=_LANGUAGE_TAG, description="To split sentences. `pt-BR` is read as `pt`."
     )
     absence_policy: Annotated[AbsencePolicy, _DIVIDES_BY_NAME] = "delete"
 
@@ -182,7 +181,7 @@ class Explanation(Section):
     top_k: Annotated[Count | None, _FREE] = Field(
         None, description="The k of `top_k_probability`. Default: 3."
     )
-    interactions: Annotated[StrictInt, _FREE] = Field(
+    interactions: Annotated[StrictInt, WHOLE, _FREE] = Field(
         0, ge=0, le=1000, description="How many of the strongest pairwise interactions to report."
     )
     groups: Annotated[dict[str, Annotated[list[Reference], Field(fail_fast=True)]], _FREE] = Field(
@@ -198,6 +197,11 @@ class Explanation(Section):
         False, description="Deletion and insertion curves, at extra evaluations."
     )
     archive: Annotated[Archive, _FREE] = Field(default_factory=Archive)
+
+    @field_validator("language")
+    @classmethod
+    def _without_region(cls, tag: str) -> str:
+        return tag.replace("_", "-").partition("-")[0].lower()
 
 
 class Config(Section):

@@ -23,9 +23,9 @@ Model = TypeVar("Model", bound=BaseModel)
 def parse(model: type[Model], body: bytes | str | Any) -> Model:
     """Validate JSON text, or what `json.loads` made of it."""
     data = decode(body) if isinstance(body, bytes | str) else body
-    if not isinstance(data, dict):
+    if not isinstance(data, dict | list):
         raise RequestError("body", "send a JSON object")
-    _check_storable(data, ())
+    check_storable(data, ())
     try:
         return model.model_validate(data)
     except ValidationError as invalid:
@@ -43,7 +43,8 @@ def decode(body: bytes | str) -> Any:
     except UnicodeError as error:
         raise RequestError("body", f"not UTF-8 text ({error}); save it as UTF-8") from None
     except ValueError as error:
-        raise RequestError("body", f"not valid JSON: {error}") from None
+        remedy = "; if this is JSON Lines, send one line at a time" if "Extra data" in str(error) else ""
+        raise RequestError("body", f"not valid JSON: {error}{remedy}") from None
 
 
 def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -54,7 +55,7 @@ def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return mapping
 
 
-def _check_storable(container: dict[Any, Any] | list[Any], path: tuple[str | int, ...]) -> None:
+def check_storable(container: dict[Any, Any] | list[Any], path: tuple[str | int, ...]) -> None:
     if len(path) >= MAX_DEPTH:
         raise RequestError(_dotted(path[:4]), _TOO_DEEP)
     for key, value in container.items() if isinstance(container, dict) else enumerate(container):
@@ -66,7 +67,7 @@ def _check_storable(container: dict[Any, Any] | list[Any], path: tuple[str | int
         if isinstance(value, float) and not math.isfinite(value):
             raise RequestError(_dotted((*path, key)), "use a finite number, not NaN or infinity")
         if isinstance(value, dict | list) and value:
-            _check_storable(value, (*path, key))
+            check_storable(value, (*path, key))
 
 
 def _explain(model: type[BaseModel], error: ErrorDetails) -> RequestError:

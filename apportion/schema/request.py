@@ -1,15 +1,21 @@
 """The body of a job."""
 
 import json
+from difflib import get_close_matches
 from importlib.resources import files
+from itertools import islice
+from typing import Any
 
-from pydantic import ConfigDict, Field, field_validator
+from pydantic import ConfigDict, Field, field_validator, model_validator
 
 from apportion.schema.config import Config, Section
 from apportion.schema.snapshot import Scalar, Snapshot
 
 EXAMPLE_FILE = files("apportion") / "examples" / "refund.json"
 EXAMPLE = json.loads(EXAMPLE_FILE.read_bytes())
+# Beside a log that is itself the body. The last two are the service's.
+_SETTINGS_KEYS = ("config", "metadata", "deadline_seconds", "webhook")
+_MOST_METADATA = 32
 
 
 class Request(Section):
@@ -18,12 +24,61 @@ class Request(Section):
     snapshot: Snapshot
     config: Config = Field(default_factory=Config)
     metadata: dict[str, Scalar] = Field(
-        {}, max_length=32, fail_fast=True, description="Your own keys, to search by."
+        {}, max_length=_MOST_METADATA, fail_fast=True, description="Your own keys, to search by."
     )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _wrapped(cls, body: Any) -> Any:
+        return _as_request(body)
 
     @field_validator("metadata")
     @classmethod
     def _short_enough_to_index(cls, metadata: dict[str, Scalar]) -> dict[str, Scalar]:
-        if any(len(key) > 64 or len(str(value)) > 512 for key, value in metadata.items()):
+        if not all(_can_be_indexed(*pair) for pair in metadata.items()):
             raise ValueError("keep keys to 64 characters and values to 512")
         return metadata
+
+
+def posted_snapshot(body: bytes) -> dict[str, Any]:
+    """Of a body that was accepted, and stored as it was posted."""
+    snapshot: dict[str, Any] = _as_request(json.loads(body))["snapshot"]
+    return snapshot
+
+
+def _as_request(body: Any) -> Any:
+    """A decoded body with its log under `snapshot`, where it may be already."""
+    if isinstance(body, list):
+        # An export of one record, or else a list of messages.
+        only = body[0] if len(body) == 1 and isinstance(body[0], dict) else {}
+        is_record = only and not only.keys() & {"role", "from", "content", "parts", "data", "lc"}
+        return _as_request(only) if is_record else {"snapshot": {"messages": body}}
+    if isinstance(body, dict) and "snapshot" in body:
+        snapshot = body["snapshot"]
+        return body | {"snapshot": {"messages": snapshot}} if isinstance(snapshot, list) else body
+    if not _is_log(body):
+        return body
+    log = {key: value for key, value in body.items() if key not in _SETTINGS_KEYS}
+    settings = {key: body[key] for key in _SETTINGS_KEYS if body.get(key) is not None}
+    # Gemini's SDK has a `config` too, and traces have `metadata` of any shape. What is not ours is the log's.
+    if "contents" in log and isinstance(config := settings.get("config"), dict):
+        settings["config"] = {key: config[key] for key in config if key in Config.model_fields}
+        log["config"] = {key: config[key] for key in config if key not in Config.model_fields}
+    if "metadata" in settings:
+        pairs = settings["metadata"].items() if isinstance(settings["metadata"], dict) else ()
+        settings["metadata"] = dict(
+            islice((pair for pair in pairs if _can_be_indexed(*pair)), _MOST_METADATA)
+        )
+        if settings["metadata"] != body["metadata"]:
+            log["metadata"] = body["metadata"]
+    return {"snapshot": log, **settings}
+
+
+def _is_log(body: Any) -> bool:
+    """Unlike a request that lacks its snapshot, or misspells it."""
+    keys = [key for key in body if key not in _SETTINGS_KEYS] if isinstance(body, dict) else []
+    return bool(keys) and not (len(keys) == 1 and get_close_matches(keys[0][:16], ["snapshot"]))
+
+
+def _can_be_indexed(key: str, value: Any) -> bool:
+    return isinstance(value, bool | int | float | str) and len(key) <= 64 and len(str(value)) <= 512

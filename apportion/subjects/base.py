@@ -16,8 +16,7 @@ from apportion.errors import BackendError, RequestError
 from apportion.games.driver import Chunk
 from apportion.games.estimator import Coalitions
 from apportion.games.ledger import Fact, Ledger
-from apportion.prompts.conversation import Conversation, Message
-from apportion.prompts.snapshots import ignored_keys
+from apportion.readers.log import Log
 from apportion.schema.config import Backend, Config, Explanation
 from apportion.schema.request import Request
 from apportion.schema.result import RULES, AnswerSource, Label, TokenEstimate
@@ -39,8 +38,8 @@ class Stored:
     rules: int
     labels: list[Label]
     notes: list[str]
-    conversation: tuple[Conversation, Message | None] | None = None
-    """The prompt and the logged answer, where today's readers might read the snapshot otherwise."""
+    log: Log | None = None
+    """Where today's readers might read the snapshot otherwise."""
 
 
 class Evaluator(ABC, Generic[M]):
@@ -88,14 +87,15 @@ class Subject(ABC):
     rules = RULES
     stored: Stored | None = None
 
-    def __init__(self, request: Request, catalog: Catalog, shape: Shape, answer_given: bool = False) -> None:
+    def __init__(self, request: Request, catalog: Catalog, shape: Shape, log: Log | None = None) -> None:
         wanted = request.config.backend
         self.catalog = catalog
-        self.declaration = catalog.choose(wanted, shape, request.snapshot.model, answer_given)
+        author = log.author if log else request.snapshot.model
+        self.declaration = catalog.choose(wanted, shape, author, answer_given=bool(log and log.answer))
         chosen = Backend(kind=self.declaration.kind, model_id=wanted.model_id or self.declaration.model_id)
         self.config: Config = request.config.model_copy(update={"backend": chosen})
-        self.notes: list[str] = []
-        if ignored := ignored_keys(request.snapshot):
+        self.notes = list(log.notes) if log else []
+        if ignored := log.ignored_keys if log else request.snapshot.keys_beside_a_game():
             named = ", ".join(key[:40] for key in ignored[:20])
             self.notes.append(f"These keys of the snapshot are not sent to the model: {named}.")
         self._refuse_foreign_settings(shape)

@@ -10,10 +10,10 @@ from apportion.backends.declarations import Ability
 from apportion.catalog import Catalog
 from apportion.errors import RequestError
 from apportion.games.ledger import Ledger
-from apportion.prompts.conversation import Conversation
+from apportion.prompts.conversation import Conversation, characters
 from apportion.prompts.partitions import default_partition, label, partition, player_of
 from apportion.prompts.plain import plain_answer
-from apportion.prompts.snapshots import characters, read_conversation
+from apportion.readers.log import read_log
 from apportion.schema.request import Request
 from apportion.schema.result import TokenEstimate
 from apportion.subjects.base import Cost, Stored, Subject
@@ -30,10 +30,12 @@ _TOKENS_PER_MESSAGE = 5
 
 class ConversationSubject(Subject):
     def __init__(self, request: Request, catalog: Catalog, stored: Stored | None = None) -> None:
-        prompt, logged = (stored and stored.conversation) or read_conversation(request.snapshot)
-        super().__init__(request, catalog, "conversation", answer_given=logged is not None)
+        log = (stored and stored.log) or read_log(request.snapshot)
+        prompt, logged = log.prompt, log.answer
+        super().__init__(request, catalog, "conversation", log)
         self._logged_text = plain_answer(logged) if logged else None
-        self._check_lengths(prompt)
+        if not stored:
+            self._check_lengths(prompt)
         asked = self.config.explanation
         partition_name = asked.players or default_partition(prompt, asked)
         if stored:
@@ -66,7 +68,7 @@ class ConversationSubject(Subject):
         self.game = ConversationGame(
             prompt, logged, players, documents, valuation, self.config, catalog.encoders, self.rules
         )
-        self._record_authorship(request.snapshot.model)
+        self._record_authorship(log.author, chosen=any(request.config.backend.model_dump().values()))
 
     @cached_property
     def fingerprint(self) -> str:
@@ -124,7 +126,7 @@ class ConversationSubject(Subject):
             return 0
         return (0 if self.declaration.deterministic else DEFAULT_NOISE_REPEATS) if asked is None else asked
 
-    def _record_authorship(self, author: str | None) -> None:
+    def _record_authorship(self, author: str | None, chosen: bool) -> None:
         model = self.config.backend.model_id
         same = author in (model, self.declaration.name)
         if self.game.logged is None:
@@ -135,6 +137,8 @@ class ConversationSubject(Subject):
         self.answer_source, self.stand_in = "given", None if author is None else not same
         if self.stand_in:
             self.notes.append(f"Another model wrote the answer. The values show what makes {model} give it.")
+        elif author is None and not chosen:
+            self.notes.append(f"The log names no model. The values show what makes {model} give its answer.")
 
 
 def _tokens(text: str) -> float:

@@ -16,10 +16,9 @@ from apportion.games.driver import Chunk
 from apportion.games.estimator import Coalitions
 from apportion.games.ledger import Ledger, pack
 from apportion.prompts.absence import Renderer
-from apportion.prompts.conversation import Conversation, Message
+from apportion.prompts.conversation import Conversation, Message, characters
 from apportion.prompts.partitions import Player
 from apportion.prompts.segmentation import sentences
-from apportion.prompts.snapshots import characters
 from apportion.schema.config import Config, ValueOptions
 from apportion.subjects.base import Evaluator
 from apportion.subjects.model_calls import ModelCalls

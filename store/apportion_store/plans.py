@@ -2,7 +2,7 @@
 
 from apportion.catalog import Catalog
 from apportion.plan import Plan
-from apportion.schema.parsing import decode
+from apportion.schema.request import posted_snapshot
 from apportion.schema.result import PlanSummary
 from apportion.stored import restore_plan
 from apportion_store.core import Store
@@ -10,7 +10,7 @@ from apportion_store.jobs import Job, read_part
 
 
 def plan_again(request: bytes, summary: bytes, catalog: Catalog) -> Plan:
-    return restore_plan(decode(request)["snapshot"], PlanSummary.model_validate_json(summary), catalog)
+    return restore_plan(posted_snapshot(request), PlanSummary.model_validate_json(summary), catalog)
 
 
 def stored_plan(store: Store, job: Job) -> Plan:

@@ -8,8 +8,9 @@ import re
 import pytest
 
 from apportion import explain
-from apportion.schema.result import Label
+from apportion.schema.result import RULES, Label
 from apportion.schema.snapshot import Snapshot
+from apportion.stored import read_stored
 from apportion_app.dashboard.reading import Reading
 from apportion_app.dashboard.transcript import transcript
 from apportion_store.jobs import get_job
@@ -106,7 +107,7 @@ def test_a_transcript_holds_every_character_once(seed):
     snapshot = {"messages": [{"role": "user", "content": text} for text in texts]}
     asked = {"players": pick.choice(["tokens", "sentences", "paragraphs", "messages"]), "estimator": "loo"}
     result = explain(mock_job(explanation=asked) | {"snapshot": snapshot})
-    turns = transcript(Snapshot(**snapshot), Reading(result).parts).turns
+    turns = transcript(*read_stored(snapshot, RULES), Reading(result).parts).turns
     assert ["".join(piece.text for piece in turn.content) for turn in turns] == texts
     coloured = [piece.text for turn in turns for piece in turn.content if piece.part]
     assert coloured == [label.text for label in result.labels]
@@ -116,7 +117,7 @@ def test_features_show_their_values():
     labels = [Label(text=f"{name} = 3", name=name) for name in "ab"]
     reading = Reading(explain(table_job([0, 1, 2, 3])).model_copy(update={"labels": labels}))
     snapshot = Snapshot(features={"a": 3, "b": 3}, background=[{"a": 0, "b": 0}])
-    assert [item.text for item in transcript(snapshot, reading.parts).items] == ["a = 3", "b = 3"]
+    assert [item.text for item in transcript(snapshot, None, reading.parts).items] == ["a = 3", "b = 3"]
     assert [row.bar.name for row in reading.bars().rows] == ["b = 3", "a = 3"]
 
 

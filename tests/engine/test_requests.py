@@ -24,7 +24,6 @@ CALL = {"id": "c1", "type": "function", "function": {"name": "stock", "arguments
         ),
         (chat("hi", backend={"kind": "api"}), "config.backend.kind", "choose one of"),
         (chat("hi", backend={**MOCK, "base_url": "x"}), "config.backend.base_url", "unknown key"),
-        (chat("hi", assistant("Hello."), backend={}), "config.backend", "logged answer"),
         (chat(TWENTY, budget={"evaluations": 3}), "config.explanation.budget", "minimum of"),
         (chat(TWENTY, budget={"fraction": 1}), "config.explanation.budget", "limit of 131072"),
         (chat("hi", budget={"fraction": 1, "evaluations": 2}), "config.explanation.budget", "only one"),
@@ -44,12 +43,10 @@ CALL = {"id": "c1", "type": "function", "function": {"name": "stock", "arguments
         (chat(user([{"type": "image_url", "image_url": {}}])), "snapshot.messages.0.content.0", "image_url"),
         (chat(user([{"type": "input_audio"}])), "snapshot.messages.0.content.0", "input_audio"),
         (chat({"role": "user", "text": "hi"}), "snapshot.messages.0", "rename it to `content`"),
-        (
-            chat("hi", {"role": "assistant", "function_call": {"name": "f"}}),
-            "snapshot.messages.1",
-            "tool_calls",
-        ),
-        ({"snapshot": {"system": "Be brief.", "messages": [user("hi")]}}, "snapshot", "role system"),
+        ({"snapshoot": {"messages": [user("hi")]}}, "snapshot", "did you mean 'snapshot'"),
+        (chat("hi", budget={"evaluations": 64.5}), "config.explanation.budget.evaluations", "integer"),
+        (chat("hi", language="Portuguese"), "config.explanation.language", "pattern"),
+        (b'{"messages": []}\n{"messages": []}', "body", "one line at a time"),
         ({"snapshot": {}}, "snapshot", "exactly one of"),
         ({"snapshot": {"players": ["a", "b"], "payoffs": [0, 1, 2]}}, "snapshot.payoffs", "2^2"),
         (table([0, 1], players="tokens"), "config.explanation.players", "applies to conversations"),
@@ -121,10 +118,24 @@ def test_who_explains_a_logged_answer():
     request["snapshot"]["model"] = REAL["model_id"]
     assert (plan(request).declaration.kind, plan(request).summary().stand_in) == ("transformers", False)
     request["snapshot"]["model"] = "some-hosted-model"
-    assert refusal(request).field == "config.backend"
-    summary = plan(request, Catalog(default_model=REAL["model_id"])).summary()
-    assert summary.stand_in
+    server = {"kind": "api", "model_id": "generates-only", "base_url": "http://127.0.0.1:1"}
+    summary = plan(request, Catalog(models=[server, REAL])).summary()
+    assert (summary.config.backend.model_dump(), summary.stand_in) == (REAL, True)
     assert "Another model wrote" in summary.notes[0]
+    assert (
+        plan(request, Catalog(models=[server, REAL], default_model="generates-only")).declaration.kind
+        == "api"
+    )
+    del request["snapshot"]["model"]
+    summary = plan(request).summary()
+    assert summary.stand_in is None
+    assert REAL["model_id"] in summary.notes[0]
+
+
+def test_whole_numbers_with_a_point_and_language_tags_with_a_region():
+    typed = chat(TWENTY, budget={"evaluations": 64.0}, seed=3.0, groups={"g": [1.0]}, language="pt-BR")
+    clean = chat(TWENTY, budget={"evaluations": 64}, seed=3, groups={"g": [1]}, language="pt")
+    assert plan(typed).summary().model_dump_json() == plan(clean).summary().model_dump_json()
 
 
 @pytest.mark.parametrize(

@@ -5,10 +5,10 @@ from typing import Annotated, Any
 
 from fastapi import Response
 
-from apportion.schema.parsing import parse
-from apportion.schema.result import Result
+from apportion.schema.request import posted_snapshot
+from apportion.schema.result import PlanSummary, Result
+from apportion.stored import read_stored
 from apportion_app.auth import Call
-from apportion_app.bodies import JobRequest
 from apportion_app.dashboard.pages import page_router, redirect, render
 from apportion_app.dashboard.reading import Reading
 from apportion_app.dashboard.sessions import session_of, signed_in
@@ -20,7 +20,7 @@ from apportion_store.archive.access import disclose
 from apportion_store.archive.manifests import read_manifests
 from apportion_store.archive.verification import Verification
 from apportion_store.errors import Damaged
-from apportion_store.jobs import Job
+from apportion_store.jobs import Job, read_part
 
 router = page_router()
 # Players times evaluations. Recomputing more can take many seconds, so the reader must ask for it.
@@ -93,12 +93,13 @@ def _page(call: Call, job: Job, verification: Verification | None) -> Response:
 
 
 def _contents(call: Call, job: Job) -> dict[str, Any]:
-    request = parse(JobRequest, disclose(call.store, call.caller, job, "request"))
+    posted = posted_snapshot(disclose(call.store, call.caller, job, "request"))
+    plan = PlanSummary.model_validate_json(read_part(call.store, job, "plan"))
     reading = None
     if job.status == "succeeded":
         reading = Reading(Result.model_validate_json(disclose(call.store, call.caller, job, "result")))
     return {
         "reading": reading,
-        "transcript": transcript(request.snapshot, reading.parts if reading else []),
-        "options": request.config.explanation.value_options,
+        "transcript": transcript(*read_stored(posted, plan.rules), reading.parts if reading else []),
+        "options": plan.config.explanation.value_options,
     }

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from apportion.prompts.conversation import Message
-from apportion.prompts.snapshots import read_conversation
+from apportion.readers.log import Log
 from apportion.schema.snapshot import Snapshot
 from apportion_app.dashboard.reading import Part
 
@@ -35,13 +35,13 @@ class Transcript(NamedTuple):
 _Stretch = tuple[int, int, Part, bool]
 
 
-def transcript(snapshot: Snapshot, parts: Sequence[Part]) -> Transcript:
+def transcript(snapshot: Snapshot, log: Log | None, parts: Sequence[Part]) -> Transcript:
     """`parts` is empty until there is a result."""
-    if snapshot.features is not None or snapshot.players is not None:
+    if log is None:
         names = snapshot.players or list(snapshot.features or ())
         items = [Piece(part.label.text, part, True) for part in parts] or [Piece(name) for name in names]
         return Transcript([], items=items)
-    conversation, answer = read_conversation(snapshot)
+    conversation = log.prompt
     stretches = _stretches(parts)
     turns = [
         Turn(
@@ -55,7 +55,7 @@ def transcript(snapshot: Snapshot, parts: Sequence[Part]) -> Transcript:
         )
         for index, message in enumerate(conversation.messages)
     ]
-    return Transcript(turns, conversation.tools, answer)
+    return Transcript(turns, conversation.tools, log.answer)
 
 
 def _stretches(parts: Sequence[Part]) -> dict[tuple[int | None, int | None], list[_Stretch]]:

@@ -12,8 +12,9 @@ from fastapi.sse import EventSourceResponse, format_sse_event
 from pydantic_core import to_json
 
 from apportion.schema.result import PlanSummary
+from apportion.schema.snapshot import shown_as
 from apportion_app.auth import Call, needs
-from apportion_app.bodies import JobRequest
+from apportion_app.bodies import JobForms, JobRequest
 from apportion_app.posted import Posted, PostedRoute
 from apportion_app.problems import problems
 from apportion_app.responses import Prefer, as_preferred, job_response
@@ -32,7 +33,7 @@ _EVENT = {
     "properties": {"event": {"enum": ["progress", *FINAL]}, "data": {"type": "string"}},
 }
 _EVENTS: dict[int | str, dict[str, Any]] = {200: {"content": {"text/event-stream": {"schema": _EVENT}}}}
-JobBody = Annotated[Posted[JobRequest], Body()]
+JobBody = Annotated[Posted[JobRequest], shown_as(JobForms), Body()]
 
 
 @router.get("/v1/jobs/{job_id}", response_model=JobView, responses=problems(404))

@@ -8,7 +8,8 @@ from fastapi import APIRouter, Body, Response
 
 from apportion.games.ledger import Ledger
 from apportion.reanalysis import derive
-from apportion.schema.parsing import decode, parse
+from apportion.schema.parsing import parse
+from apportion.schema.request import posted_snapshot
 from apportion_app.auth import Call, needs
 from apportion_app.bodies import Handling, JobRequest, ReanalysisRequest
 from apportion_app.posted import Posted, PostedRoute
@@ -58,7 +59,7 @@ def plan_reanalysis(store: Store, caller: Caller, parent: Job, body: Posted[Rean
         parent_plan, Ledger(split_lines(read_ledger(store, parent))), asked.explanation, store.settings
     )
     whole = {
-        "snapshot": decode(read_part(store, parent, "request"))["snapshot"],
+        "snapshot": posted_snapshot(read_part(store, parent, "request")),
         "config": plan.config.model_dump(mode="json"),
         "metadata": parent.read_metadata() if asked.metadata is None else asked.metadata,
         **asked.model_dump(include=set(Handling.model_fields), exclude_none=True),

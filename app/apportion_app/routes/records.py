@@ -10,7 +10,7 @@ from pydantic_core import to_json
 
 from apportion.schema.result import Result
 from apportion_app.auth import Call, needs
-from apportion_app.bodies import JobRequest
+from apportion_app.bodies import JobForms
 from apportion_app.problems import problems
 from apportion_app.responses import JSON, JSON_LINES, NOT_MODIFIED, Prefer, as_preferred, download, tagged
 from apportion_store.archive.access import disclose
@@ -46,7 +46,7 @@ async def get_result(job_id: str, call: Annotated[Call, needs("read")], prefer: 
     return tagged(call.request, await to_thread.run_sync(disclose, call.store, call.caller, job, "result"))
 
 
-@router.get("/v1/jobs/{job_id}/request", response_model=JobRequest, responses=problems(404, 410, 422))
+@router.get("/v1/jobs/{job_id}/request", response_model=JobForms, responses=problems(404, 410, 422))
 def get_request(job_id: str, call: Annotated[Call, needs("read")]) -> Response:
     """The body as it was posted."""
     return Response(disclose(call.store, call.caller, call.job_now(job_id), "request"), media_type=JSON)

@@ -13,6 +13,14 @@ def load_model(declaration: TransformersModel, commit: str | None) -> Any:
     library: Any = transformers
     library.logging.set_verbosity_error()
     library.logging.disable_progress_bar()
+    config = library.AutoConfig.from_pretrained(
+        declaration.model_id, revision=commit, trust_remote_code=False
+    )
+    if _reads_both_ways(config):
+        raise BackendError(
+            f"{declaration.model_id} is a masked model or an encoder, not a language model that continues "
+            "text; declare a causal one."
+        )
     model, report = library.AutoModelForCausalLM.from_pretrained(
         declaration.model_id,
         revision=commit,
@@ -31,6 +39,12 @@ def load_model(declaration: TransformersModel, commit: str | None) -> Any:
     torch.empty(31 << 20, dtype=torch.uint8)
     automatic = "cuda" if torch.cuda.is_available() else "cpu"
     return model.requires_grad_(False).to(automatic if declaration.device == "auto" else declaration.device)
+
+
+def _reads_both_ways(config: Any) -> bool:
+    """transformers loads BERT and its kin as causal, though each of their tokens sees the later ones."""
+    masked = type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING
+    return masked and not any(getattr(config, name, False) for name in ("is_decoder", "causal"))
 
 
 def context_length(model: Any) -> int | None:

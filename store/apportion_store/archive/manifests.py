@@ -11,6 +11,7 @@ from sqlalchemy import Connection
 
 from apportion.games.ledger import Ledger
 from apportion.provenance import Provenance, provenance
+from apportion.schema.request import posted_snapshot
 from apportion.schema.result import PlanSummary
 from apportion_store.archive.chain import record_at
 from apportion_store.archive.envelopes import MANIFEST, Json, statement
@@ -77,7 +78,7 @@ def draft_statement(
     digests = {name: salted_digest(secret.salt, pieces) for name, pieces in files.items()}
     subjects = [{"name": name, "digest": {"hmac-sha256": digest}} for name, digest in digests.items()]
     subjects.append({"name": "salt", "digest": {"sha256": hashlib.sha256(secret.salt).hexdigest()}})
-    request = json.loads(b"".join(files["request.json"]))
+    snapshot = posted_snapshot(b"".join(files["request.json"]))
     error = job.error_code and {"code": job.error_code, "message": secret.digest(job.read_error() or "")}
     manifest = {
         "schema_version": SCHEMA_VERSION,
@@ -93,7 +94,7 @@ def draft_statement(
         **provenance(plan, ledger, secret.digest).model_dump(mode="json"),
         "ledger_kept": plan.config.explanation.archive.path is None,
         "digests": {
-            "snapshot": secret.digest(canonical(request["snapshot"])),
+            "snapshot": secret.digest(canonical(snapshot)),
             "metadata": secret.digest(canonical(job.read_metadata())),
             **{name.partition(".")[0]: f"hmac-sha256:{digest}" for name, digest in digests.items()},
         },
