@@ -3,6 +3,7 @@
 import re
 from html import escape
 
+from apportion.readers.langchain import fields_of
 from apportion.readers.node import Node
 from apportion.readers.pieces import Document
 
@@ -12,6 +13,7 @@ _OWN_TAG = re.compile(r"<(?=/?documents?\b)", re.IGNORECASE)
 
 def read_document(document: Node, number: int | None = None) -> Document:
     """Every field reaches the model: those that name the document in its tag, the others after its text."""
+    document = fields_of(document)
     fields = {"id": document.holding(number)}
     if not isinstance(document.value, dict):
         fields["text"] = document

@@ -74,6 +74,8 @@ def entry(content: Node) -> Entry | None:
         return None
     role = role_of(named) if not (named := content.take("role")).blank else "user"
     parts = content.take("parts").decoded(lambda inner: isinstance(inner.value, list))
+    if role == "tool" and any(one.has("function_response", "functionResponse") for one in parts.items()):
+        role = "user"
     content.skip("finish_reason")
     runs_on = role == "assistant" and not any(part.kind for part in parts.items())
     return Entry(role, content, [parts], content.take("name").label(), runs_on=runs_on)

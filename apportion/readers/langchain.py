@@ -22,7 +22,7 @@ def slots(log: Node) -> Slots:
     yield Slot.REQUEST, log.take("inputs")
     yield Slot.ANSWER, log.take("outputs")
     if generations := log.take("generations"):
-        answers = [_fields(one).take("message", "text") for one in unbatched(generations).items()]
+        answers = [fields_of(one).take("message", "text") for one in unbatched(generations).items()]
         yield Slot.ANSWER, generations.holding(answers)
     if log.has("inputs"):
         parameters = log.take("extra").take("invocation_params")
@@ -48,7 +48,7 @@ def entry(message: Node) -> Entry | None:
         return None
     if not message.has("data", "kwargs", "content", "tool_calls") or (message.has("role") and kind != "chat"):
         return None
-    fields = message.take("data") if isinstance(message.get("data"), dict) else _fields(message)
+    fields = message.take("data") if isinstance(message.get("data"), dict) else fields_of(message)
     # An artifact is what a tool kept from the model.
     fields.skip("response_metadata", "usage_metadata", "example", "artifact", "tool_call_chunks")
     return entry_as(role_of(fields.take("role")) if kind == "chat" else ROLES[kind], fields)
@@ -62,7 +62,8 @@ def _is_serialized(node: Node) -> bool:
     return node.kind == "constructor" and isinstance(node.get("id"), list) and bool(node.get("id"))
 
 
-def _fields(node: Node) -> Node:
+def fields_of(node: Node) -> Node:
+    """`dumpd` writes an object as its class and its arguments."""
     return node.take("kwargs") if _is_serialized(node) else node
 
 

@@ -3,6 +3,11 @@
 from apportion.readers.node import Node
 from apportion.readers.pieces import Slot, Slots
 
+_WRAPPERS = (
+    *("role", "type", "content", "parts", "text", "message", "messages"),
+    *("choices", "candidates", "generations", "output", "completion", "error"),
+)
+
 
 def slots(log: Node) -> Slots:
     # A trace, or a page of the API's list.
@@ -13,6 +18,10 @@ def slots(log: Node) -> Slots:
         yield Slot.CALLS, log.holding(observations)
     elif log.has("input") and log.has("traceId", "trace_id"):
         yield Slot.MODEL, log.take("model", "providedModelName", "provided_model_name")
+        output = log.holding(log.get("output"))
+        if log.kind.upper() == "GENERATION" and isinstance(output.value, dict) and not output.has(*_WRAPPERS):
+            # Langfuse parses an answer that the model wrote as JSON.
+            yield Slot.ANSWER, log.take("output").holding(output.as_text())
         # Integrations keep the rest of the request in either of these.
         for settings in (log.take("modelParameters", "model_parameters"), log.take("metadata")):
             settings = settings.decoded()

@@ -10,7 +10,7 @@ from apportion.readers import gemini, langchain, openai_chat, openai_responses, 
 from apportion.readers.blocks import read_content, text_of
 from apportion.readers.node import Node
 from apportion.readers.pieces import Content, Definitions, Entry, Result, Thought
-from apportion.readers.unread import ignorable_keys
+from apportion.readers.unread import refuse_lost_text
 
 _FORMATS = (openai_responses, sharegpt, gemini, langchain, openai_chat)
 # A message with no content may still have these.
@@ -95,7 +95,8 @@ class Drafter:
             key = min(unread, key=lambda key: -len(entry.source.holding(entry.source.get(key)).as_text()))
             cause = f"this message has no content, but has `{key[:40]}`"
             raise entry.source.error(f"{cause}; if that is its text, rename it to `content`")
-        self.ignored.update(ignorable_keys(entry.source))
+        refuse_lost_text([entry.source])
+        self.ignored.update(entry.source.unread())
         return list(_run_on(pieces)) if entry.runs_on else pieces
 
 

@@ -1,6 +1,7 @@
 """A place in a log. It knows its path, for errors, and which of its keys were read."""
 
 import json
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -8,6 +9,7 @@ from apportion.errors import RequestError
 from apportion.schema.parsing import check_storable
 
 _BLANK: tuple[Any, ...] = (None, "", [], {})
+_A_ROLE = re.compile(r"""["'](role|from)["']: ?["'](system|developer|user|human|assistant|model)["']""")
 
 
 class Node:
@@ -82,9 +84,15 @@ class Node:
             return self
         try:
             inner = self.holding(json.loads(self.value))
+            if not expected(inner):
+                return self
+        except RequestError:
+            raise
         except (ValueError, RecursionError):
-            return self
-        if not expected(inner):
+            if _A_ROLE.search(self.value, endpos=1000):
+                raise self.error(
+                    "this string holds messages, but is not valid JSON; was it cut off?"
+                ) from None
             return self
         check_storable(inner.value, self.path)
         return inner

@@ -26,7 +26,7 @@ _FORMATS = (
 )  # fmt: skip
 # Names that people give to the parts of a record of their own.
 _OWN_NAMES = {
-    Slot.REQUEST: ("request", "request_body", "body"),
+    Slot.REQUEST: ("request", "request_body", "body", "kwargs"),
     Slot.SYSTEM: ("system_prompt", "preamble"),
     Slot.DOCUMENTS: ("documents",),
     Slot.ANSWER: ("response", "response_body", "answer", "content"),
@@ -40,14 +40,26 @@ class Record:
         self.found: defaultdict[Slot, list[Node]] = defaultdict(list)
         self.answers: list[list[Node]] = []
         self.completes = False
-        self.holders: list[Node] = []
-        """The objects whose unread keys might belong to the prompt."""
+        self.requests: list[Node] = []
+        self.responses: list[Node] = []
         self.calls = 1
-        self._responses: list[Node] = []
+        self._unread_answers: list[Node] = []
         self._visit(log, in_response=False)
         # After the whole request, whose model and instructions count first.
-        for response in self._responses:
-            self._read_answer(response)
+        for answer in self._unread_answers:
+            self._read_answer(answer)
+
+    def conversation(self) -> Node:
+        """A list of messages, or else a text. Any other must be a copy."""
+        found = [*self.found[Slot.MESSAGES], *self.found[Slot.PROMPT]]
+        if not found:
+            raise RequestError(
+                "snapshot",
+                "no conversation is here; give exactly one of: `messages`, `input`, `contents`, "
+                "`conversations`, `gen_ai.input.messages`, `turns`, `prompt`; `features` with `background`; "
+                "`players` with `payoffs`",
+            )
+        return min(found, key=lambda node: (node.blank, isinstance(node.value, str)))
 
     def _visit(self, log: Node, in_response: bool) -> None:
         slots = []
@@ -58,8 +70,7 @@ class Record:
                 slots.append((slot, node))
         for slot, node in slots:
             self._place(slot, node, in_response)
-        if not in_response:
-            self.holders.append(log)
+        (self.responses if in_response else self.requests).append(log)
         return None
 
     def _visit_last(self, calls: Node) -> None:
@@ -69,9 +80,9 @@ class Record:
         self._visit(calls.value[-1], in_response=False)
 
     def _place(self, slot: Slot, node: Node, in_response: bool) -> None:
-        if slot in (Slot.ANSWER, Slot.COMPLETION) or (in_response and slot == Slot.MESSAGES):
+        if slot in (Slot.ANSWER, Slot.COMPLETION) or (in_response and node.path[-1] == "messages"):
             self.completes |= slot == Slot.COMPLETION
-            self._responses.append(node)
+            self._unread_answers.append(node)
         elif slot == Slot.REQUEST:
             if not isinstance((node := node.decoded()).value, dict):
                 return self._place(Slot.MESSAGES, node, in_response)
@@ -91,13 +102,11 @@ class Record:
         if not self.completes:
             node = node.decoded(_is_response)
         if isinstance(node.value, dict) and node.value and not _role(node) and node.kind not in BLOCKS:
-            known = len(self._responses)
+            known = len(self._unread_answers)
             self._visit(node, in_response=True)
-            if len(self._responses) == known:
+            if len(self._unread_answers) == known:
                 raise node.error("no answer can be read from this; give the answer's text or its message")
             return
-        if model := node.holding(node.get("model") or None):
-            self.found[Slot.MODEL].append(model)
         items = node.items()
         self.answers.append(items if items and all(map(_is_choice, items)) else [node])
 
@@ -131,13 +140,8 @@ def _is_choice(node: Node) -> bool:
 def _is_request(node: Node) -> bool:
     if isinstance(node.value, list):
         return any(map(_role, langchain.unbatched(node).items()[:1]))
-    return bool(_role(node)) or node.has("messages", "contents") or _is_request_list(node)
-
-
-def _is_request_list(node: Node) -> bool:
-    return node.has("input") and (
-        node.has("instructions", "tools", "model") or isinstance(node.get("input"), list)
-    )
+    of_responses = node.has("input") and node.has("instructions", "tools", "model", "text")
+    return bool(_role(node)) or node.has("messages", "contents") or of_responses
 
 
 def _is_response(node: Node) -> bool:

@@ -13,10 +13,11 @@ _HANDLING = ("type", "cache_control", "defer_loading", "eager_input_streaming", 
 
 def read_tools(lists: Iterable[Node]) -> str | None:
     """A definition that stands twice, as in a request and in its response, counts once."""
-    definitions: dict[str, dict[str, Any]] = {}
+    definitions: dict[tuple[str, str], dict[str, Any]] = {}
     for tools in lists:
         for definition in _definitions(tools.decoded()):
-            definitions.setdefault(json.dumps(definition, sort_keys=True), definition)
+            function = definition["function"]
+            definitions.setdefault((function["name"], str(function.get("description"))), definition)
     return json.dumps(list(definitions.values()), ensure_ascii=False) if definitions else None
 
 

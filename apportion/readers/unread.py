@@ -1,5 +1,7 @@
 """Keys that no format reads. One that reached the model, or holds its answer, is refused."""
 
+from collections.abc import Sequence
+
 from pydantic.alias_generators import to_snake
 
 from apportion.readers.node import Node
@@ -7,54 +9,74 @@ from apportion.readers.node import Node
 _STORED = "the provider added text that the log does not hold; write that text out, and remove this key"
 _AS_DOCUMENTS = "name it `documents`, or remove it if the model did not see it"
 _AS_MESSAGES = "move it into `messages`, or remove it if the model did not see it"
-_AS_ANSWER = "name the answer to explain `output`, or remove it to generate one"
+_AS_ANSWER = "name the answer to explain `output`"
 _BY_KEY = {
     "audio": "audio cannot be explained, so replace it with its transcript",
-    **dict.fromkeys(("audios", "image", "images", "videos"), "only text can be explained, so describe it"),
+    **dict.fromkeys(("audios", "images", "videos"), "only text can be explained, so describe them"),
     **dict.fromkeys(("files", "attachments"), "files cannot be explained, so give their text as `documents`"),
     **dict.fromkeys(("cachedContent", "cached_content", "data_sources"), _STORED),
     **dict.fromkeys(("functions", "tools"), "move it beside `messages`"),
+    "search_results": _AS_DOCUMENTS,
     "suffix": "only a continuation can be explained, not an insertion",
     "echo": "remove the prompt from the completion, and then this key",
 }
-# People name their own keys freely, as in `retrieved_docs` or `botReply`. These count if they hold text.
+# People name their own keys freely, as in `retrieved_docs` or `botReply`.
 _BY_LAST_WORD = {
-    **dict.fromkeys(("context", "contexts", "document", "documents", "docs"), _AS_DOCUMENTS),
-    **dict.fromkeys(("chunks", "passages", "results"), _AS_DOCUMENTS),
+    **dict.fromkeys(("context", "contexts", "document", "documents"), _AS_DOCUMENTS),
+    **dict.fromkeys(("docs", "chunks", "passages"), _AS_DOCUMENTS),
     **dict.fromkeys(("system", "prompt", "instruction", "instructions", "history"), _AS_MESSAGES),
+    **dict.fromkeys(("question", "query", "input"), _AS_MESSAGES),
 }
 _ANSWER_WORDS = {"answer", "response", "reply", "completion", "output", "result", "chosen", "generated"}
+# Each costs a pass over the prompt.
+_MOST_COPIES = 200
 
 
-def ignorable_keys(holder: Node) -> list[str]:
-    unread = holder.unread()
-    for key, field in unread.items():
-        remedy = _BY_KEY.get(key) if field.value is not False else None
-        if remedy := remedy or (_BY_LAST_WORD.get(_last_word(key)) if _holds_prose(field) else None):
-            raise holder.error(f"`{key[:40]}` belongs to the conversation and would be lost; {remedy}")
-        if any(_is_message_or_response(one) for one in field.items()):
-            raise field.error(f"this holds a message, which would be lost; {_AS_MESSAGES}, or {_AS_ANSWER}")
-    return list(unread)
+def refuse_lost_text(holders: Sequence[Node], prompt: str = "") -> None:
+    """Logs often keep a copy of the question or of the documents. What `prompt` holds is not lost."""
+    copies = 0
+    for holder in holders:
+        for key, field in holder.unread().items():
+            remedy = _BY_KEY.get(key) if field.value is not False else None
+            if _last_word(key) in _BY_LAST_WORD and (texts := _prose(field)):
+                copies += len(texts)
+                if copies <= _MOST_COPIES and all(text.strip() in prompt for text in texts):
+                    continue
+                remedy = _BY_LAST_WORD[_last_word(key)]
+            if remedy:
+                raise holder.error(f"`{key[:40]}` belongs to the conversation and would be lost; {remedy}")
+            if any(map(_is_part_of_a_log, field.items())):
+                remedy = f"move it into `messages` or `tools`, {_AS_ANSWER}, or remove it"
+                raise field.error(f"this holds messages or tools, which would be lost; {remedy}")
 
 
-def refuse_a_stray_answer(holder: Node) -> None:
+def refuse_a_stray_answer(holders: Sequence[Node]) -> None:
     """For a log in which no answer was found. Beside one, such a key holds a reference or a verdict."""
-    for key, field in holder.unread().items():
+    for key, field in (pair for holder in holders for pair in holder.unread().items()):
         if _last_word(key) in _ANSWER_WORDS and isinstance(field.value, str | list | dict):
-            raise field.error(f"this seems to be the logged answer; {_AS_ANSWER}")
+            raise field.error(f"this seems to be the logged answer; {_AS_ANSWER}, or remove it")
 
 
 def _last_word(key: str) -> str:
     return to_snake(key[-40:]).removesuffix("_text").removesuffix("_message").rpartition("_")[2]
 
 
-def _holds_prose(field: Node) -> bool:
-    """A span's `context` holds its ids, Ollama's holds tokens, and many keys hold a name."""
-    if isinstance(field.value, str):
-        return " " in field.value or not field.value.isascii()
-    return isinstance(field.value, list) and any(isinstance(one, str | list | dict) for one in field.value)
+def _prose(field: Node) -> list[str]:
+    """Each item's longest string. A span's `context` holds ids, Ollama's tokens, and many keys a name."""
+    longest = (max(_strings(item.value), key=len, default="") for item in field.items())
+    return [text for text in longest if " " in text or not text.isascii()]
 
 
-def _is_message_or_response(node: Node) -> bool:
-    is_message = node.has("role") and node.has("content", "parts", "tool_calls")
-    return is_message or node.has("choices", "candidates", "messages")
+def _strings(value: object) -> list[str]:
+    if isinstance(value, dict | list):
+        return [
+            text for one in (value.values() if isinstance(value, dict) else value) for text in _strings(one)
+        ]
+    return [value] if isinstance(value, str) else []
+
+
+def _is_part_of_a_log(node: Node) -> bool:
+    lists = (node.get(key) for key in ("choices", "candidates", "messages", "tools"))
+    return (node.has("role") and node.has("content", "parts", "tool_calls")) or any(
+        isinstance(items, list) and items and isinstance(items[0], dict) for items in lists
+    )

@@ -87,11 +87,11 @@ GEMINI_FUNCTION = FUNCTION | {
 CANDIDATES = [{"content": {"role": "model", "parts": [{"text": "Two.", "thought": True}, {"text": ANSWER}]}}]
 
 
-def gemini_contents(call, response, **nulls):
+def gemini_contents(call, response, role="user", **nulls):
     parts = [
         ("user", [{"text": QUESTION}]),
         ("model", [{"text": REMARK}, {call: {"name": "stock", "args": ARGUMENTS}}]),
-        ("user", [{response: {"name": "stock", "response": {"result": RESULT}}}]),
+        (role, [{response: {"name": "stock", "response": {"result": RESULT}}}]),
     ]
     return [{"role": role, "parts": [nulls | part for part in some]} for role, some in parts]
 
@@ -182,8 +182,14 @@ FORMATS = {
         ],
         "output": ANSWER,
     },
+    "chat with copies": CHAT | {"prompt": QUESTION, "user_query": QUESTION, "contexts": [{"text": RESULT}]},
     "responses": RESPONSES | {"input": ITEMS, "output": OUTPUT, "output_text": ANSWER},
-    "responses echoed": {"input": ITEMS, "response": RESPONSES | {"object": "response", "output": OUTPUT}},
+    "responses echoed": {
+        "input": ITEMS,
+        "tools": [FUNCTION],
+        "response": RESPONSES
+        | {"tools": [FUNCTION | {"strict": True}], "object": "response", "output": OUTPUT},
+    },
     "anthropic": {"request": ANTHROPIC, "response": ANTHROPIC_RESPONSE},
     "anthropic blocks": ANTHROPIC | {"output": ANTHROPIC_RESPONSE["content"]},
     "gemini rest": {
@@ -198,7 +204,9 @@ FORMATS = {
             "system_instruction": SYSTEM,
             "tools": [{"function_declarations": [GEMINI_FUNCTION], "google_search": None}],
         },
-        "contents": gemini_contents("function_call", "function_response", text=None, inline_data=None),
+        "contents": gemini_contents(
+            "function_call", "function_response", "tool", text=None, inline_data=None
+        ),
         "candidates": CANDIDATES,
     },
     "opentelemetry": ATTRIBUTES,
@@ -216,7 +224,10 @@ FORMATS = {
         ]
     },
     "langchain": CHAT | {"messages": [{"type": kind, "data": fields} for kind, fields in LANGCHAIN]},
-    "langchain dumps": CHAT | {"messages": [{"type": kind, **fields} for kind, fields in LANGCHAIN]},
+    "langchain dumps": {
+        "tools": [TOOL],
+        "messages": [{"type": kind, **fields} for kind, fields in LANGCHAIN],
+    },
     "langsmith": {
         "inputs": {"messages": [SERIALIZED[:-1]]},
         "outputs": {"generations": [[{"text": ANSWER, "message": SERIALIZED[-1]}]], "llm_output": None},

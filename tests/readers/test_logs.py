@@ -43,7 +43,12 @@ def blocks(*content, role="user"):
         ({"messages": HI, "choices": [{"delta": {"content": "Y"}}]}, "choices.0", "stream"),
         ({"messages": HI, "final": assistant("Yes.")}, "final", "would be lost"),
         ({"messages": HI, "botReply": "Yes."}, "botReply", "logged answer"),
-        ({"messages": HI, "retrieved_docs": [{"id": 1}]}, "", "name it `documents`"),
+        ({"messages": HI, "retrieved_docs": [{"text": "At nine."}]}, "", "name it `documents`"),
+        ({"input": "hi", "output": {"answer": "No.", "context": ["At nine."]}}, "output", "`context`"),
+        ({"input": "At nine.", "question": "When is it?"}, "", "`question`"),
+        ({"input": "hi", "output": json.dumps([assistant("Yes.")])[:-3]}, "output", "cut off"),
+        ({"messages": HI, "toolConfig": {"tools": [{"toolSpec": {}}]}}, "toolConfig", "would be lost"),
+        ({"messages": [*HI, assistant("Yes.")], "answer": "No."}, "answer", "to 1 for that one, or to 2"),
         ({"messages": HI, "context": ["Open at nine."]}, "", "name it `documents`"),
         ({"messages": HI, "tools": [{"description": "x"}]}, "tools.0", "`name`"),
         ({"messages": HI, "answer_index": 0}, "answer_index", "role user"),
@@ -102,6 +107,12 @@ def test_the_first_of_several_choices_is_explained_and_another_can_be_picked():
 def test_json_that_a_user_or_a_model_wrote_stays_text(text):
     log = read({"input": text, "output": text})
     assert (log.prompt.messages[0].content, log.answer.content) == (text, text)
+
+
+def test_an_answer_that_langfuse_parsed_is_json_again():
+    assert (
+        read(GENERATION | {"output": {"answer": "Yes", "n": 2}}).answer.content == '{"answer": "Yes", "n": 2}'
+    )
 
 
 def test_reasoning_that_was_sent_back_is_text_and_secret_reasoning_is_noted():
