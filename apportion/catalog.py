@@ -37,20 +37,22 @@ def _declare(entry: Any) -> Any:
     return kinds[entry["kind"]].model_validate(entry)
 
 
-class Settings(BaseModel):
+class OperatorSection(BaseModel):
     model_config = ConfigDict(extra="forbid", hide_input_in_errors=True)
 
 
-class Limits(Settings):
+class Limits(OperatorSection):
     players: int = Field(2000, ge=1)
     evaluations: int = Field(131_072, ge=2)
     prompt_characters: int = Field(500_000, ge=1)
     new_tokens: int = Field(4096, ge=1, description="Of one answer, generated or scored.")
     job_tokens: int = Field(200_000_000, ge=1, description="Of all prompts and answers, as planned.")
-    rows: int = Field(20_000_000, ge=1, description="Evaluations times background rows.")
+    rows: int = Field(
+        20_000_000, ge=1, description="Evaluations times background rows. Long text counts more."
+    )
 
 
-class EncoderSource(Settings):
+class EncoderSource(OperatorSection):
     """A model of the BERT or RoBERTa family with safetensors weights: a Hugging Face id or a folder."""
 
     model_config = ConfigDict(frozen=True)
@@ -59,12 +61,12 @@ class EncoderSource(Settings):
     revision: str = "main"
 
 
-class Encoders(Settings):
+class Encoders(OperatorSection):
     embedding: EncoderSource = EncoderSource(model_id="sentence-transformers/all-MiniLM-L6-v2")
     entailment: EncoderSource = EncoderSource(model_id="cross-encoder/nli-MiniLM2-L6-H768")
 
 
-class Catalog(Settings):
+class Catalog(OperatorSection):
     models: list[Annotated[SerializeAsAny[Declaration], BeforeValidator(_declare)]] = [
         TransformersModel(model_id=DEFAULT_MODEL_ID)
     ]

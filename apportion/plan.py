@@ -22,6 +22,7 @@ from apportion.subjects.table import TableSubject
 FIELD = "config.explanation"
 DEFAULT_PER_PLAYER = 16
 DEFAULT_TOP_K = 3
+MOST_THEME_MEMBERS = 100_000
 
 
 @dataclass(frozen=True)
@@ -105,6 +106,9 @@ def plan_subject(
     }
     config = subject.config.model_copy(update={"explanation": asked.model_copy(update=resolved)})
     evaluations = min(task.budget + (curve_evaluations(n) if asked.curves else 0), 2**n)
+    if not stored and sum(map(len, asked.groups.values())) > MOST_THEME_MEMBERS:
+        cause = f"the themes list more than {MOST_THEME_MEMBERS} players in all"
+        raise RequestError(f"{FIELD}.groups", f"{cause}; use fewer themes, and list each player once")
     theme_members(asked.groups, subject.labels)
     return Plan(request, config, subject, estimator, task, evaluations, subject.cost(evaluations), stored)
 

@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field
 
 from apportion import facts
 from apportion.games.ledger import Ledger
+from apportion.games.registry import versions
 from apportion.report.audit import distinct_evaluations
 from apportion.schema.config import Backend
 from apportion.schema.result import AnswerSource, PlanSummary
@@ -50,14 +51,16 @@ def provenance(plan: PlanSummary, ledger: Ledger, digest: Digest) -> Provenance:
     identity = {key: described.pop(key, None) for key in ("revision", "dtype", "device")}
     settings, n = plan.config.explanation, len(plan.players)
     backend = signed_backend(plan.config.backend, digest)
+    config = without_free_text(plan.config, digest) | {"backend": backend}
+    config["explanation"]["estimator_options"] = _signed_options(settings.estimator_options, digest)
     return Provenance(
         estimand=settings.estimand,
         estimator=plan.estimator,
         estimator_version=ledger[facts.METHOD]["version"] if facts.METHOD in ledger else None,
-        config=without_free_text(plan.config, digest) | {"backend": backend},
+        config=config,
         model=ModelRecord(**backend, **identity, details=described),
         encoders={name: ledger[fact] for name, fact in facts.ENCODERS.items() if fact in ledger},
-        libraries=_versions() | libraries,
+        libraries=_library_versions() | libraries,
         seed=settings.seed,
         players=n,
         evaluations=min(distinct_evaluations(n, ledger), len(ledger.payoffs)),
@@ -68,8 +71,19 @@ def provenance(plan: PlanSummary, ledger: Ledger, digest: Digest) -> Provenance:
 
 
 @cache
-def _versions() -> dict[str, str]:
+def _library_versions() -> dict[str, str]:
     return {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES}
+
+
+def _signed_options(options: dict[str, Any], digest: Digest) -> dict[str, Any]:
+    """A plugin's estimator may take a string that is not one of a list."""
+    listed = {
+        name for one in versions().values() for option in one.options.values() for name in option.choices
+    }
+    return {
+        key: digest(value) if isinstance(value, str) and value not in listed else value
+        for key, value in options.items()
+    }
 
 
 def signed_backend(backend: Backend, digest: Digest) -> dict[str, Any]:

@@ -71,14 +71,17 @@ def _as_stored(estimate: Estimate, result: Result, ledger: Ledger, tolerance: fl
 
     What is derived from it then comes out as it did, however this machine rounds or breaks ties.
     """
-    tied = (np.abs(estimate.values - estimate.values[:, None]) <= tolerance).sum(axis=1) > 1
-    allowed = dict.fromkeys(("values", "intervals", "standard_errors"), np.array(tolerance))
-    allowed["top_k_probability"] = np.where(tied, 1.0, _PROBABILITY_TOLERANCE)
     agreed: dict[str, Any] = {}
-    for name, most in allowed.items():
+    for name in ("values", "intervals", "standard_errors"):
         stored, own = getattr(result, name), getattr(estimate, name)
-        if stored and np.shape(stored) == np.shape(own) and np.all(np.abs(stored - own) <= most):
+        if stored and np.shape(stored) == np.shape(own) and np.all(np.abs(stored - own) <= tolerance):
             agreed[name] = np.array(stored)
+    chances, own = result.top_k_probability, estimate.top_k_probability
+    if chances and own is not None and len(chances) == len(own):
+        # Players with equal values may split their chance in any way.
+        tied = np.abs(estimate.values - estimate.values[:, None]) <= tolerance
+        if np.all(np.abs(tied @ (np.clip(chances, 0, 1) - own)) <= _PROBABILITY_TOLERANCE):
+            agreed["top_k_probability"] = np.clip(chances, 0, 1)
     pairs = tuple(Interaction(one.players, one.value) for one in result.interactions or ())
     if pairs and _equally_strong(pairs, estimate.interactions or (), ledger, tolerance):
         agreed["interactions"] = pairs

@@ -1,11 +1,13 @@
 """Long computations call `checkpoint()` as they go, so that whoever runs them can stop them."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from typing import TypeVar
 
+T = TypeVar("T")
 SECONDS = 0.25
 
 
@@ -21,13 +23,19 @@ _watchers: ContextVar[tuple[_Watcher, ...]] = ContextVar("watchers", default=())
 def checkpoint() -> None:
     """Call it at least once a second, in any loop whose length a request decides. It costs next to nothing.
 
-    It may raise anything, and changes no result. Never call it while a model's stream is open: the model
-    may go to another job here.
+    It may raise anything, and changes no result. Meanwhile the run's model may serve another job.
     """
     for watcher in _watchers.get():
         if time.monotonic() >= watcher.due:
             watcher.look()
             watcher.due = time.monotonic() + SECONDS
+
+
+def checkpointed(steps: Iterable[T]) -> Iterator[T]:
+    """The steps, with a checkpoint before each."""
+    for step in steps:
+        checkpoint()
+        yield step
 
 
 @contextmanager

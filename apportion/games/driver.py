@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from apportion.errors import BackendError
+from apportion.games.checkpoints import checkpoint
 from apportion.games.estimator import Coalitions, Draws, Estimator, Evidence, Round, Task
 from apportion.games.ledger import Ledger, pack, unpack
 
@@ -44,6 +45,9 @@ def collect(estimator: Estimator, task: Task, seed: int, game: Game, ledger: Led
     anchors = anchor_keys(task.n)
     asked = set(anchors)
     rounds: list[Round] = []
+    if ledger.rounds:
+        # Before the sampler, which may take long to catch up with what it drew already.
+        evaluate(game, drawn_keys(task.n, ledger), task.n, ledger)
     with closing(estimator.sample(task, np.random.default_rng(seed))) as sampler:
         draws = next(sampler, None)
         for index in count():
@@ -93,6 +97,7 @@ def recorded_evidence(n: int, rounds: Sequence[Draws], payoffs: Mapping[bytes, f
 
 
 def _round(draws: Draws, keys: list[bytes], payoffs: Mapping[bytes, float], empty: bytes) -> Round:
+    checkpoint()
     observed = np.fromiter(map(payoffs.__getitem__, keys), dtype=float, count=len(keys))
     return Round(draws.coalitions, draws.notes, observed - payoffs[empty])
 

@@ -3,7 +3,16 @@
 from dataclasses import replace
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, StrictFloat, StrictInt, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    StrictFloat,
+    StrictInt,
+    field_validator,
+    model_validator,
+)
 
 from apportion.schema.settings import CONVERSATION, Setting
 from apportion.schema.snapshot import WHOLE, Index, Role, Row, Scalar, one_error
@@ -129,7 +138,9 @@ class Archive(Section):
 
 
 Spans = Annotated[list[NamedSpan], Field(min_length=1, max_length=10_000, fail_fast=True)]
-Roles = Annotated[list[Role], Field(min_length=1, fail_fast=True)]
+Roles = Annotated[
+    list[Role], Field(min_length=1, fail_fast=True), AfterValidator(lambda roles: list(dict.fromkeys(roles)))
+]
 Terms = Annotated[list[Term], Field(min_length=1, max_length=8, fail_fast=True)]
 Repeats = Annotated[StrictInt, Field(ge=0, le=20), WHOLE]
 

@@ -4,13 +4,12 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Generic, TypeVar
 
 from apportion import facts
 from apportion.backends.base import Model
 from apportion.backends.declarations import Declaration, Shape
-from apportion.backends.loading import load
+from apportion.backends.loading import borrow, load
 from apportion.catalog import Catalog
 from apportion.errors import BackendError, RequestError
 from apportion.games.driver import Chunk
@@ -47,14 +46,17 @@ class Evaluator(ABC, Generic[M]):
 
     def __init__(self, declaration: Declaration, ledger: Ledger) -> None:
         self.declaration, self.ledger = declaration, ledger
+        self._model: M | None = None
         self._counted: Counter[str] = Counter()
 
-    @cached_property
+    @property
     def model(self) -> M:
-        model: M = load(self.declaration)
-        self._counted = Counter(model.usage())
-        self.record_identity(facts.MODEL, model.describe())
-        return model
+        """Ask for it at each use: during a long computation it serves other jobs."""
+        if borrow() or self._model is None:
+            model: M = load(self.declaration)
+            self._model, self._counted = model, Counter(model.usage())
+            self.record_identity(facts.MODEL, model.describe())
+        return self._model
 
     def record_identity(self, fact: Fact[dict[str, Any]], description: dict[str, Any]) -> None:
         """Payoffs from two different models must never meet in one ledger."""

@@ -48,6 +48,7 @@ class ConversationSubject(Subject):
 
         value_fn = asked.value_fn or (WEIGHTED_SUM if asked.terms else self.declaration.default_value_fn)
         valuation = Valuation(value_fn, asked, self.declaration)
+        self._check_other_answers(valuation)
         if self._logged_text is not None:
             valuation.check(self._logged_text)
         if asked.citations and value_fn != "tf_logprob":
@@ -112,6 +113,15 @@ class ConversationSubject(Subject):
             raise RequestError(
                 "snapshot", f"the answer is over the limit of {limits.new_tokens} tokens; shorten it"
             )
+
+    def _check_other_answers(self, valuation: Valuation) -> None:
+        limit = self.catalog.limits.new_tokens
+        for one in valuation.summands:
+            for key, texts in (("foil", [one.options.foil or ""]), ("labels", one.options.labels or [])):
+                if any(_tokens(text) > limit for text in texts):
+                    raise RequestError(
+                        f"{one.field}.{key}", f"an answer's limit is {limit} tokens; shorten it"
+                    )
 
     def _max_new_tokens(self) -> int:
         asked, limit = self.config.generation.max_new_tokens, self.catalog.limits.new_tokens

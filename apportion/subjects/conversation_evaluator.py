@@ -4,12 +4,14 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 
 import numpy as np
 
 from apportion import facts
 from apportion.backends.base import LanguageModel, Stream
 from apportion.backends.declarations import Ability, Declaration
+from apportion.backends.loading import keeping
 from apportion.catalog import Encoders
 from apportion.errors import BackendError
 from apportion.games.driver import Chunk
@@ -29,6 +31,10 @@ from apportion.values.registry import Valuation
 _CHARACTERS_IN_MEMORY = 2_000_000
 _CHARACTERS_PER_MESSAGE = 30
 _ENCODED_AT_ONCE = 1_000_000
+_VALUED_AT_ONCE = 512
+_VALUED_AGAIN = 3
+# An encoder's last digits depend on the processor and on the shape of a batch.
+_DRIFT = 1e-3
 
 
 @dataclass(frozen=True)
@@ -63,7 +69,7 @@ class ConversationEvaluator(Evaluator[LanguageModel]):
         payoffs = self._payoffs
         for found in self._outputs(coalitions):
             # An encoder can be slower than the server, and compares every sentence with a whole reply.
-            step = min(16, _ENCODED_AT_ONCE // len(self._answer) ** 2) if self._encoders else len(found)
+            step = min(16, _ENCODED_AT_ONCE // len(self._answer) ** 2) if self._encoders else _VALUED_AT_ONCE
             step = max(step, 1)
             for start in range(0, len(found), step):
                 rows, outputs = zip(*found[start : start + step], strict=True)
@@ -91,7 +97,19 @@ class ConversationEvaluator(Evaluator[LanguageModel]):
             fixed = (self._answer, self._token_offsets, self._scored, game.documents, game.encoders)
             return Context(*fixed, self._settings.language, options, field, game.rules)
 
-        return game.valuation.build(context)
+        payoffs = game.valuation.build(context)
+        self._check_stored(payoffs)
+        return payoffs
+
+    def _check_stored(self, payoffs: Payoffs) -> None:
+        """Payoffs that mean different things must never meet in one ledger."""
+        valuation, keys = self._game.valuation, list(islice(self.ledger.outputs, _VALUED_AGAIN))
+        if not (keys and valuation.repeatable):
+            return
+        again = payoffs([self.ledger.outputs[key] for key in keys])
+        drift = _DRIFT * sum(abs(one.weight) for one in valuation.summands)
+        if not np.allclose(again, [self.ledger.payoffs[key] for key in keys], rtol=0, atol=drift):
+            raise BackendError("this release gives the job's stored outputs other payoffs; submit a new job")
 
     def _find_answer(self) -> facts.Answer:
         game = self._game
@@ -135,11 +153,12 @@ class ConversationEvaluator(Evaluator[LanguageModel]):
                 waiting[digest].append(row)
         yield known
         digests = list(new)
-        for chunk in self._calls.stream(
-            list(new.values()), self._game.valuation.needs, self._scored, self._answer
-        ):
-            self._by_prompt.update((digests[index], output) for index, output in chunk)
-            yield [(row, output) for index, output in chunk for row in waiting[digests[index]]]
+        with keeping():
+            for chunk in self._calls.stream(
+                list(new.values()), self._game.valuation.needs, self._scored, self._answer
+            ):
+                self._by_prompt.update((digests[index], output) for index, output in chunk)
+                yield [(row, output) for index, output in chunk for row in waiting[digests[index]]]
 
     def _find_claims(self) -> list[facts.Claim]:
         return [

@@ -1,9 +1,9 @@
 """Runs BERT and RoBERTa encoders in NumPy, so that an install without PyTorch can compare meanings."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
-from itertools import accumulate, groupby
+from itertools import accumulate, groupby, starmap, tee
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from tokenizers import Encoding, Tokenizer
 from apportion.backends.model_files import fetch, folder_digest
 from apportion.catalog import EncoderSource
 from apportion.errors import BackendError
+from apportion.games.checkpoints import checkpoint
 
 Matrix = NDArray[np.float32]
 _FILES = ["config.json", "tokenizer.json", "model.safetensors"]
@@ -57,14 +58,16 @@ class Encoder:
         """For each of the model's labels, in lower case, its probability in each pair."""
         bert = self.config["model_type"] == "bert"
         pooler, head = ("pooler.dense", "classifier") if bert else ("classifier.dense", "classifier.out_proj")
-        firsts = list(self._run([self._tokenizer.post_process(*pair) for pair in pairs], first_only=True))
+        firsts = list(self._run(starmap(self._tokenizer.post_process, pairs), first_only=True))
         chances = softmax(self._linear(head, np.tanh(self._linear(pooler, np.concatenate(firsts)))), axis=1)
         return {self.config["id2label"][str(i)].lower(): column for i, column in enumerate(chances.T)}
 
-    def _run(self, encodings: Sequence[Encoding], first_only: bool) -> Iterator[Matrix]:
+    def _run(self, encodings: Iterable[Encoding], first_only: bool) -> Iterator[Matrix]:
         """Texts lie end to end without padding: only attention needs to tell them apart."""
-        ends = zip(accumulate(map(len, encodings)), encodings, strict=True)
+        measured, encodings = tee(encodings)
+        ends = zip(accumulate(map(len, measured)), encodings, strict=True)
         for _, entries in groupby(ends, lambda entry: entry[0] // _BATCH_TOKENS):
+            checkpoint()
             batch = [encoding for _, encoding in entries]
             starts = np.cumsum([0, *map(len, batch)])[:-1]
             states = self._norm("embeddings", np.concatenate([self._embed(one) for one in batch]))

@@ -54,6 +54,8 @@ class Valuation:
             for i, term in enumerate(settings.terms or ())
         ] or [_summand(name, 1.0, settings.value_options, f"{FIELD}.value_options", declaration)]
         self.needs = frozenset().union(*(one.function.needs for one in self.summands))
+        self.repeatable = all(one.function in _BUILT_IN.values() for one in self.summands)
+        """Whether an output is known to get the same payoff each time. A plugin may ask a noisy judge."""
         self.labels = next((one.options.labels for one in self.summands if one.options.labels), None)
 
     def scored(self, answer: str) -> list[str]:

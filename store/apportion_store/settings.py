@@ -13,7 +13,7 @@ from apportion_store.errors import SetupError
 ENVIRONMENT_PREFIX = "APPORTION_"
 
 
-class Endpoint(catalog.Settings):
+class Endpoint(catalog.OperatorSection):
     """Where webhooks go. A request can only name one of these."""
 
     url: AnyHttpUrl

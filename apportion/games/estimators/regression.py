@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from apportion.games.aggregators import BANZHAF_FAMILY, SHAPLEY_FAMILY
+from apportion.games.checkpoints import checkpoint
 from apportion.games.estimator import Estimate, Estimator, Evidence, Sampler, Task
 from apportion.games.toolbox.linear import Rows, linear_estimate
 from apportion.games.toolbox.sizes import PAIRED, SizeSample, draw_by_size, log_size_mass
@@ -30,6 +31,7 @@ def _conclude_sgd(task: Task, evidence: Evidence) -> Estimate:
     weights = batches * (1 + sample.paired) * np.exp(log_weights)
     values = np.full(n, evidence.total / n)
     for step in range(_SGD_PASSES * batches):
+        checkpoint()
         rows = slice(step % batches, None, batches)
         features = sample.coalitions[rows] - sample.paired / 2
         gradient = (weights[rows] * (features @ values - sample.payoffs[rows])) @ features

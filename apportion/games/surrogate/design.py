@@ -12,6 +12,7 @@ import numpy as np
 from scipy.linalg import cholesky, solve_triangular
 
 from apportion.games.aggregators import Floats, Integers
+from apportion.games.checkpoints import checkpointed
 from apportion.games.estimator import Coalitions
 from apportion.games.ledger import pack
 
@@ -81,7 +82,7 @@ def _sharpened(belief: Belief, knowledge: _Knowledge, coalitions: Coalitions) ->
         coalitions.sum(axis=1, keepdims=True),
         knowledge.whiten(knowledge.explained, transposed=True),
     )
-    for _ in range(3):
+    for _ in checkpointed(range(3)):
         rows = coalitions.astype(float)
         at_first = belief.with_values(rows)
         informed = at_first - belief.between(rows, knowledge.rows) @ slopes
@@ -107,7 +108,7 @@ def _extended(belief: Belief, knowledge: _Knowledge, pool: Floats, count: int) -
     variances, gains = covariance.diagonal().copy(), np.einsum("ij,ij->i", informed, informed)
     columns, explained = np.zeros((count, len(pool))), np.zeros((count, pool.shape[1]))
     picks: list[int] = []
-    for k in range(count):
+    for k in checkpointed(range(count)):
         scores = gains / np.maximum(variances, own)
         scores[picks] = -np.inf
         picks.append(pick := int(np.argmax(scores >= (best := scores.max()) - _TIE * abs(best))))

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from apportion.games.aggregators import Floats
+from apportion.games.checkpoints import checkpoint, checkpointed
 from apportion.games.surrogate.kernels import size_index
 from apportion.games.surrogate.posterior import Posterior
 from apportion.games.surrogate.prior import GATED, PRODUCTS, PROFILED, ROUGHNESS
@@ -38,11 +39,12 @@ def _by_player(fit: Posterior) -> tuple[Floats, Floats]:
         (one.relevance, 2 * rows - 1, gram) for one, gram in zip(prior.products, fit.grams, strict=False)
     ]
     enveloped.append((prior.drift.variances, prior.drift.features(rows), prior.drift.envelope(rows, rows)))
-    for variances, features, envelope in enveloped:
+    for variances, features, envelope in checkpointed(enveloped):
         pulls = fit.weights[:, None] * features
         found, expected = pulls * (envelope @ pulls), features * ((fit.precision * envelope) @ features)
         energies.append(variances * np.stack([found.sum(axis=0), expected.sum(axis=0)]))
     for kernel in (prior.additive, prior.edges[0], prior.edges[1]):
+        checkpoint()
         features = kernel.features(rows)
         expected = (features * (fit.precision @ features)).sum(axis=0)
         energies.append(kernel.variances * np.stack([(fit.weights @ features) ** 2, expected]))

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from apportion.games.aggregators import Aggregator, Floats, Integers
+from apportion.games.checkpoints import checkpointed
 from apportion.games.estimator import Interaction
 from apportion.games.surrogate.frame import mixing
 from apportion.games.surrogate.kernels import Factors, expected_products, size_index
@@ -50,9 +51,9 @@ def indices(fit: Posterior, aggregator: Aggregator, players: Integers) -> Floats
         return total
 
     total = pair_totals(aggregator, rows > 0, fit.roughness * weights, np.zeros(m))[np.ix_(players, players)]
-    for product in prior.products:
+    for product in checkpointed(prior.products):
         total += of_products(product.factors(rows), product.by_size, weights * product.amplitudes(rows))
-    for edge in prior.edges:
+    for edge in checkpointed(prior.edges):
         total += of_products(edge.factors(), np.ones(n + 1), edge.variances * (weights @ edge.features(rows)))
     drift = prior.drift
     slopes = drift.features(

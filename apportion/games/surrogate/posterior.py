@@ -6,6 +6,7 @@ import numpy as np
 from scipy.linalg import cho_solve, cholesky, lapack
 
 from apportion.games.aggregators import Floats
+from apportion.games.checkpoints import checkpointed
 from apportion.games.surrogate.kernels import size_index
 from apportion.games.surrogate.prior import Prior, direct_weights
 
@@ -51,7 +52,7 @@ class Posterior:
 
 
 def condition(prior: Prior, rows: Floats, payoffs: Floats, log_roughness: Floats) -> Posterior:
-    grams = tuple(kernel.between(rows, rows) for kernel in prior.kernels)
+    grams = tuple(kernel.between(rows, rows) for kernel in checkpointed(prior.kernels))
     smooth = sum(grams[1:], grams[0])
     roughness = prior.roughness[size_index(rows)] * np.exp(log_roughness) + _JITTER * smooth.diagonal().mean()
     precision, weights = invert(smooth + np.diag(roughness), payoffs)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from apportion.games.aggregators import Floats
+from apportion.games.checkpoints import checkpointed
 from apportion.games.surrogate.frame import Frame
 from apportion.games.surrogate.kernels import Additive, Crowd, Drift, Edge, Kernel, Product, size_index
 
@@ -72,13 +73,13 @@ class Prior:
         return (*self.products, self.drift, self.additive, *self.edges, self.crowd)
 
     def between(self, left: Floats, right: Floats) -> Floats:
-        return np.asarray(sum(kernel.between(left, right) for kernel in self.kernels))
+        return np.asarray(sum(kernel.between(left, right) for kernel in checkpointed(self.kernels)))
 
     def with_values(self, rows: Floats) -> Floats:
-        return np.asarray(sum(kernel.with_values(rows) for kernel in self.kernels))
+        return np.asarray(sum(kernel.with_values(rows) for kernel in checkpointed(self.kernels)))
 
     def value_variances(self) -> Floats:
-        return np.asarray(sum(kernel.value_variances() for kernel in self.kernels))
+        return np.asarray(sum(kernel.value_variances() for kernel in checkpointed(self.kernels)))
 
 
 def direct_weights(frame: Frame, rows: Floats) -> Floats:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from apportion.games.checkpoints import checkpoint
 from apportion.games.driver import anchor_keys
 from apportion.games.estimator import Coalitions
 from apportion.games.ledger import pack
@@ -34,6 +35,7 @@ class Purse:
         start, wanted = 0, 1
         while start < available:
             batch = draw(start, min(start + wanted, available))
+            checkpoint()
             units, rows, n = batch.shape
             keys = pack(batch.reshape(-1, n))
             for unit in range(units):

@@ -9,6 +9,7 @@ from scipy.linalg import cho_factor, cho_solve
 from scipy.linalg.blas import dsyrk
 
 from apportion.games.aggregators import Floats
+from apportion.games.checkpoints import checkpoint
 
 Features = NDArray[np.int8]
 """Small whole numbers, which keeps a long sample at one byte per cell."""
@@ -21,6 +22,7 @@ _BINDING = np.log(1e6)
 def blocks(features: Features | NDArray[np.bool_]) -> Iterator[tuple[slice, Floats]]:
     """The rows as floats, a few hundred at a time."""
     for start in range(0, len(features), 512):
+        checkpoint()
         rows = slice(start, start + 512)
         yield rows, features[rows].astype(float)
 

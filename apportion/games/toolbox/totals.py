@@ -3,6 +3,7 @@
 import numpy as np
 
 from apportion.games.aggregators import Aggregator, Floats
+from apportion.games.checkpoints import checkpoint
 from apportion.games.estimator import Estimate
 from apportion.games.toolbox.intervals import effective_count, with_intervals
 from apportion.games.toolbox.sizes import SizeSample
@@ -19,11 +20,15 @@ def value_terms(aggregator: Aggregator, sample: SizeSample) -> Floats:
 
 def total_estimate(terms: Floats, known: Floats | float, sample: SizeSample) -> Estimate:
     """The sum of the terms and of what is known exactly, with the variance of a sample stratified by size."""
+    checkpoint()
     _, starts, counts = np.unique(sample.sizes, return_index=True, return_counts=True)
     sums = np.add.reduceat(terms, starts)
+    checkpoint()
     # Centring a size that has only a few units would cost more in certainty than it removes.
     centred = counts >= 8
     squares = terms - np.repeat(sums * (centred / counts)[:, None], counts, axis=0)
+    checkpoint()
     squares *= squares
     squares *= (sample.unseen * np.repeat(counts / (counts - centred), counts))[:, None]
+    checkpoint()
     return with_intervals(sums.sum(axis=0) + known, squares.sum(axis=0), 3 * effective_count(squares))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from apportion.games.aggregators import Aggregator, Floats, Integers
+from apportion.games.checkpoints import checkpoint
 from apportion.games.estimator import Coalitions
 
 _RATE, _SHRINKAGE = 0.35, 2.0
@@ -47,6 +48,7 @@ def boost(coalitions: Coalitions, payoffs: Floats, training: Integers) -> tuple[
         gradients = np.rint(seen / (np.abs(seen).sum() or 1.0) * _QUANTA).astype(np.float32)
         nodes = np.zeros(len(members), dtype=np.int64)
         for level in range(depth):
+            checkpoint()
             inside = (nodes[training] == np.arange(2**level)[:, None]).astype(np.float32)
             sums = (np.concatenate([inside * gradients, inside]) @ columns).astype(float)
             splits.append(_best_splits(*np.split(sums, 2)))
