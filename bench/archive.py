@@ -20,9 +20,10 @@ import psutil
 from sqlalchemy import func, select
 
 from apportion_store.archive.chain import record_at
-from apportion_store.jobs import id_prefix, job_by_number, tag
+from apportion_store.jobs import id_prefix, job_by_number
 from apportion_store.queue.ending import cancel
 from apportion_store.tables import job_secrets, jobs, records, tags
+from apportion_store.tags import tag
 from apportion_store.tenants import update_tenant
 from apportion_store.times import timestamp
 from tests.service.harness import Deployment, mock_job, table_job
@@ -86,7 +87,7 @@ def copy(connection, job, record, number, size):
 class Reader:
     def __init__(self, service):
         self.api = psutil.Process(service.start_api().pid)
-        self.key = service.key("manifests")
+        self.key = service.key("read")
         self.connection = http.client.HTTPConnection(service.url.removeprefix("http://"))
         with service.store.database.read() as connection:
             step = connection.scalar(select(func.max(jobs.c.number))) // 500

@@ -26,7 +26,9 @@ class Api:
         service.start_redis()
         port = free_port()
         command = [sys.executable, "-P", "-m", module, "api", "--port", str(port)]
-        process = service.spawn(command, APPORTION_REDIS_URL=service.redis_url, APPORTION_CONFIG="", **environment)
+        process = service.spawn(
+            command, APPORTION_REDIS_URL=service.redis_url, APPORTION_CONFIG="", **environment
+        )
         self._process, service.url = psutil.Process(process.pid), f"http://127.0.0.1:{port}"
         service.wait_for("/healthz")
         key = (service.data_dir / "admin.key").read_text().strip()
@@ -50,10 +52,15 @@ if __name__ == "__main__":
     parser.add_argument("--rounds", type=int, default=7)
     asked = parser.parse_args()
     with ExitStack() as stack:
-        first, today = Api(stack, "app", PYTHONPATH=str(asked.checkout.resolve())), Api(stack, "apportion_app")
+        first, today = (
+            Api(stack, "app", PYTHONPATH=str(asked.checkout.resolve())),
+            Api(stack, "apportion_app"),
+        )
         for load in ("status polls", "submissions"):
             rounds = [(first.rates(load), today.rates(load)) for _ in range(asked.rounds)]
             for index, unit in enumerate(["second", "processor second"]):
                 then, now = ([one[side][index] for one in rounds] for side in (0, 1))
                 ratio = median(new / old for old, new in zip(then, now, strict=True))
-                print(f"{load} a {unit}: {median(now):.0f}, and {median(then):.0f} in 0.1.0; ratio {ratio:.2f}")
+                print(
+                    f"{load} a {unit}: {median(now):.0f}, and {median(then):.0f} in 0.1.0; ratio {ratio:.2f}"
+                )

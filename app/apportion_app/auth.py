@@ -1,5 +1,6 @@
 """Bearer keys and scopes."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -7,10 +8,11 @@ from fastapi import Depends, Request, Security
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer, SecurityScopes
 
 from apportion_app.problems import Forbidden, Unauthenticated
-from apportion_app.service import Service
+from apportion_app.service import Arguments, Service, T
+from apportion_app.threads import SharedThreads
 from apportion_store.core import Store
 from apportion_store.jobs import Job, get_job
-from apportion_store.keys import Caller, authenticate, key_digest
+from apportion_store.keys import Caller, Credential, authenticate, key_digest
 
 
 @dataclass(slots=True)
@@ -21,7 +23,7 @@ class Call:
     service: Service
     store: Store
     caller: Caller
-    key_digest: bytes
+    credential: Credential
 
     async def job(self, job_id: str) -> Job:
         return await self.service.look_up(get_job, self.caller.tenant, job_id)
@@ -29,6 +31,26 @@ class Call:
     def job_now(self, job_id: str) -> Job:
         """For routes that run on a thread."""
         return get_job(self.store, self.caller.tenant, job_id)
+
+    def confirm_now(self) -> None:
+        """Whatever has waited, or streams, checks the key again before it sends more."""
+        live_caller(self.store, self.credential)
+
+    async def confirm(self) -> None:
+        await self.service.look_up(live_caller, self.credential)
+
+    async def compute(
+        self, threads: SharedThreads, work: Callable[[*Arguments], T], *arguments: *Arguments
+    ) -> T:
+        done = await threads.run(self.request, self.caller.tenant, lambda: work(*arguments))
+        await self.confirm()
+        return done
+
+
+def live_caller(store: Store, credential: Credential) -> Caller:
+    if caller := authenticate(store, credential):
+        return caller
+    raise Unauthenticated("this key is unknown or revoked; ask the operator for another")
 
 
 bearer_key = HTTPBearer(
@@ -40,12 +62,10 @@ async def authenticated(request: Request, bearer: HTTPAuthorizationCredentials |
     if bearer is None:
         raise Unauthenticated("send `Authorization: Bearer KEY`; the first key is in admin.key")
     service: Service = request.app.state.service
-    digest = key_digest(bearer.credentials.strip())
-    caller = await service.look_up(authenticate, digest)
-    if caller is None:
-        raise Unauthenticated("this key is unknown or revoked; ask the operator for another")
+    credential = Credential(key_digest(bearer.credentials.strip()))
+    caller = await service.look_up(live_caller, credential)
     request.scope["key_id"] = caller.key_id
-    return Call(request, service, service.store, caller, digest)
+    return Call(request, service, service.store, caller, credential)
 
 
 async def _authorized(

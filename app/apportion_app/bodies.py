@@ -36,7 +36,7 @@ class ReanalysisRequest(Handling):
     explanation: dict[str, Any] = Field(
         description="The keys of `config.explanation` to change.", examples=[{"estimand": "banzhaf"}]
     )
-    metadata: dict[str, Scalar] | None = Field(None, description="Default: the parent's.")
+    metadata: engine.Metadata | None = Field(None, description="Default: the parent's.")
 
 
 class ErasureRequest(Section):

@@ -6,8 +6,10 @@ from typing import Annotated
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from apportion.errors import RequestError
+from apportion_app.problems import Forbidden
 from apportion_store.archive.search import Filter
 from apportion_store.jobs import Status
+from apportion_store.keys import Caller
 
 JobId = Annotated[str, Field(pattern="^[0-9a-f]{32}$")]
 
@@ -34,10 +36,17 @@ class FilterQuery(BaseModel):
     created_from: Moment | None = Field(None, description="Inclusive. UTC unless it has an offset.")
     created_before: Moment | None = None
     metadata: list[Annotated[str, Field(pattern="=")]] = Field(
-        [], max_length=32, description="`key=value`. Repeat it to ask for several, the rarest first."
+        [],
+        max_length=32,
+        description="`key=value`; needs the scope `read`. Repeat it to ask for several, the rarest first.",
     )
 
-    def filter(self, *, finished_only: bool = False) -> Filter:
+    def filter(self, caller: Caller, *, finished_only: bool = False) -> Filter:
+        # What a search finds would tell what this key may not read.
+        if self.metadata and "read" not in caller.scopes:
+            raise Forbidden(
+                "this key lacks the scope read, which the filter `metadata` needs; use one that has it"
+            )
         metadata = dict(entry.split("=", 1) for entry in self.metadata)
         if len(metadata) < len(set(self.metadata)):
             raise RequestError("metadata", "a job has one value for each key; ask for one")

@@ -103,6 +103,8 @@ def answer_with_problems(app: FastAPI) -> None:
         if isinstance(error, Unavailable):
             about = {"request_id": request.scope["request_id"], "cause": error.cause}
             log.warning("the service is unavailable", extra=about)
+        elif isinstance(error, Damaged):
+            log.error("stored data is damaged", extra={"request_id": request.scope["request_id"]})
         return problem(request.scope, *ANSWERS[type(error)], str(error))
 
     @app.exception_handler(RequestError)

@@ -1,10 +1,14 @@
 """Responses built from bytes, which skip FastAPI's second validation of what the store already holds."""
 
+import asyncio
 import hashlib
 import re
+import time
+from collections.abc import Iterable, Iterator
 from typing import Annotated, Any
 
 from fastapi import Header, Request, Response
+from fastapi.responses import StreamingResponse
 from pydantic import WithJsonSchema
 from pydantic_core import to_json
 
@@ -57,7 +61,24 @@ def tagged(request: Request, body: bytes) -> Response:
 
 
 async def as_preferred(call: Call, job: Job, prefer: Prefer) -> Job:
-    """The job after any wait that the `Prefer` header asks for."""
-    if wait := _WAIT.search(",".join(prefer or ())):
-        return await call.service.wait_for(job, min(int(wait[1]), MAX_WAIT_SECONDS))
+    """The job after any wait that the `Prefer` header asks for. Polling SQL needs no Redis."""
+    wait = _WAIT.search(",".join(prefer or ()))
+    started, seconds = time.monotonic(), min(int(wait[1]), MAX_WAIT_SECONDS) if wait else 0
+    while not job.finished and (waited := time.monotonic() - started) < seconds:
+        await asyncio.sleep(min(max(waited / 20, 0.001), 0.25))
+        job = await call.job(job.id)
+        await call.confirm()
     return job
+
+
+def streamed(
+    call: Call, pieces: Iterable[bytes], media_type: str, headers: dict[str, str] | None = None
+) -> Response:
+    """Revoking the key breaks it off, which a client can tell from its end."""
+
+    def confirmed() -> Iterator[bytes]:
+        for piece in pieces:
+            call.confirm_now()
+            yield piece
+
+    return StreamingResponse(confirmed(), headers=headers, media_type=media_type)

@@ -1,20 +1,18 @@
 """What every route works with. It is `app.state.service`."""
 
-import asyncio
 import threading
-import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from typing import TypeVar, TypeVarTuple
 
-from anyio import CapacityLimiter, to_thread
+from anyio import to_thread
 
 from apportion_app.intake import Intake
+from apportion_app.readiness import WriteProbe
+from apportion_app.threads import SharedThreads
 from apportion_store.archive.erasure import erase_expired
-from apportion_store.archive.verification import Verification, verify_job
 from apportion_store.chores import logged_failures, repeat
 from apportion_store.core import Store
-from apportion_store.jobs import Job, get_job
 from apportion_store.logs import log
 from apportion_store.queue.dispatch import connect
 from apportion_store.queue.line import queues_in_use
@@ -30,9 +28,11 @@ class Service:
         self.store = store
         self.redis = connect(store.settings)
         self.intake = Intake(store, self.redis)
+        self.write_probe = WriteProbe(store)
+        self.planners = SharedThreads()
+        # Recomputing a large job's values takes many seconds, which no submission should wait for.
+        self.readers = SharedThreads()
         self._couriers = [Courier(store, name) for name in store.settings.webhooks]
-        self._heavy_work = CapacityLimiter(2)
-        self._verifying = CapacityLimiter(1)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -57,22 +57,6 @@ class Service:
         if self.store.database.remote:
             return await to_thread.run_sync(read, self.store, *arguments)
         return read(self.store, *arguments)
-
-    async def compute(self, work: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
-        """Work that grows with its input. Few run at once, which bounds their memory."""
-        return await to_thread.run_sync(work, *arguments, limiter=self._heavy_work)
-
-    async def verify(self, job: Job) -> Verification:
-        """Recomputing a large job's values takes many seconds, which no submission should wait for."""
-        return await to_thread.run_sync(verify_job, self.store, job, limiter=self._verifying)
-
-    async def wait_for(self, job: Job, seconds: float) -> Job:
-        """The job once it has finished or the time is up. Polling SQL needs no Redis."""
-        started = time.monotonic()
-        while not job.finished and (waited := time.monotonic() - started) < seconds:
-            await asyncio.sleep(min(max(waited / 20, 0.001), 0.25))
-            job = await self.look_up(get_job, job.tenant, job.id)
-        return job
 
     def _warn_of_stranded_jobs(self) -> None:
         """They are not failed, because a restart that merely forgot `--config` must lose nothing."""

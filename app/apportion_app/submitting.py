@@ -1,5 +1,6 @@
 """From a body to an accepted job."""
 
+from collections.abc import Awaitable
 from contextlib import suppress
 from dataclasses import replace
 from typing import Annotated
@@ -9,15 +10,21 @@ from pydantic.json_schema import SkipJsonSchema
 
 from apportion.errors import RequestError
 from apportion.plan import Plan, make_plan
+from apportion.schema.snapshot import Scalar
 from apportion_app.auth import Call
-from apportion_app.bodies import JobRequest
+from apportion_app.bodies import Handling, JobRequest
 from apportion_app.posted import Posted
+from apportion_app.problems import Unauthenticated
 from apportion_app.responses import Prefer, as_preferred, job_response
 from apportion_store.core import Store
 from apportion_store.errors import Unavailable
+from apportion_store.jobs import Job
 from apportion_store.keys import Caller
+from apportion_store.queue.retries import Idempotency, get_first_job
 from apportion_store.queue.submission import Submission
 
+# Planning a body this small takes less time than handing it to a thread.
+_SMALL_BODY_BYTES = 2048
 IdempotencyKey = Annotated[
     str | SkipJsonSchema[None],
     Header(
@@ -29,17 +36,27 @@ IdempotencyKey = Annotated[
 ]
 
 
+async def planned(call: Call, body: Posted[JobRequest]) -> Submission:
+    if len(body.content) <= _SMALL_BODY_BYTES:
+        return plan_job(call.store, call.caller, body)
+    return await call.compute(call.service.planners, plan_job, call.store, call.caller, body)
+
+
 def plan_job(store: Store, caller: Caller, body: Posted[JobRequest]) -> Submission:
     request = body.parse()
-    return submission_for(store, caller, body.content, request, make_plan(request, store.settings))
+    return submission_for(
+        store, caller, body.content, request, request.metadata, make_plan(request, store.settings)
+    )
 
 
-def submission_for(store: Store, caller: Caller, body: bytes, request: JobRequest, plan: Plan) -> Submission:
-    if request.webhook is not None:
+def submission_for(
+    store: Store, caller: Caller, body: bytes, handling: Handling, metadata: dict[str, Scalar], plan: Plan
+) -> Submission:
+    if handling.webhook is not None:
         own = [
             name for name, endpoint in store.settings.webhooks.items() if caller.tenant in endpoint.tenants
         ]
-        if request.webhook not in own:
+        if handling.webhook not in own:
             remedy = f"choose one of {', '.join(own)}" if own else "ask the operator to declare one"
             raise RequestError("webhook", f"no endpoint of this name is declared for you; {remedy}")
     return Submission(
@@ -47,15 +64,27 @@ def submission_for(store: Store, caller: Caller, body: bytes, request: JobReques
         body,
         plan.summary(),
         plan.declaration.name,
-        request.metadata,
-        deadline_seconds=request.deadline_seconds,
-        webhook=request.webhook,
+        metadata,
+        deadline_seconds=handling.deadline_seconds,
+        webhook=handling.webhook,
     )
 
 
-async def accept(call: Call, submission: Submission, key: IdempotencyKey, prefer: Prefer) -> Response:
-    job = await call.service.intake.accept(replace(submission, idempotency_key=key))
-    # The job is accepted by now, so an outage during the wait must not look like a refusal.
-    with suppress(Unavailable):
+async def accept(call: Call, planning: Awaitable[Submission], idempotency: Idempotency | None) -> Job:
+    try:
+        submission = await planning
+    except RequestError:
+        # The first post may have been accepted under other models or limits, and a retry must learn of it.
+        if idempotency and (
+            first := await call.compute(call.service.planners, get_first_job, call.store, idempotency)
+        ):
+            return first
+        raise
+    return await call.service.intake.accept(replace(submission, idempotency=idempotency))
+
+
+async def accepted_response(call: Call, job: Job, prefer: Prefer) -> Response:
+    # The job is accepted by now, so what cuts the wait short must not look like a refusal.
+    with suppress(Unavailable, Unauthenticated):
         job = await as_preferred(call, job, prefer)
     return job_response(call, job, 202)

@@ -1,8 +1,12 @@
 """A job as callers see it."""
 
+from contextlib import suppress
+from typing import Any, NotRequired
+
 from typing_extensions import TypedDict
 
 from apportion.schema.snapshot import Scalar
+from apportion_store.errors import Damaged, Erased
 from apportion_store.jobs import Job, Status
 from apportion_store.keys import Caller
 from apportion_store.times import timestamp
@@ -23,7 +27,10 @@ class JobError(TypedDict):
 
 
 class JobView(TypedDict):
-    """`metadata` is null without the scope `read`. Times are RFC 3339, in UTC."""
+    """`metadata` is null without the scope `read`. Times are RFC 3339, in UTC.
+
+    In a list, a job whose stored data was changed has `damage`, and null for what cannot be read.
+    """
 
     id: str
     status: Status
@@ -40,6 +47,7 @@ class JobView(TypedDict):
     parent_id: str | None
     on_hold: bool
     metadata: dict[str, Scalar] | None
+    damage: NotRequired[str]
 
 
 def view(job: Job, caller: Caller) -> JobView:
@@ -64,3 +72,29 @@ def view(job: Job, caller: Caller) -> JobView:
         "on_hold": bool(job.on_hold),
         "metadata": job.read_metadata() if sees_text else None,
     }
+
+
+class DamagedRecord(TypedDict):
+    """Stands in a list or an export for what cannot be read of this job."""
+
+    job_id: str
+    damage: str
+
+
+def listed(job: Job, caller: Caller) -> JobView:
+    """As much of the job as can be read, so that one damaged job hides no other."""
+    try:
+        return view(job, caller)
+    except (Damaged, Erased) as error:
+        times: dict[str, Any] = {
+            name: _if_a_time(getattr(job, name)) for name in Job._fields if name.endswith("_at")
+        }
+        shown = view(job._replace(metadata=None, error_message=None, **times), caller)
+        return {**shown, "metadata": None, "damage": str(error)}
+
+
+def _if_a_time(seconds: float | None) -> float | None:
+    with suppress(Damaged):
+        timestamp(seconds)
+        return seconds
+    return None

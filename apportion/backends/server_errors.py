@@ -57,7 +57,7 @@ def failure_in(response: httpx.Response, reply: Any, model: str, key: str | None
         status = int(code) if len(code) == 3 and code.isdecimal() else status
     said = quotable(str(details.get("message") or details.get("detail") or response.text), key)
     message = f"the server of {model} answered {status}: {said}"
-    return ServerError(message, status, details, _requested_wait(response.headers))
+    return ServerError(message, status, details, requested_wait(response.headers))
 
 
 def quotable(text: str, key: str | None) -> str:
@@ -65,7 +65,7 @@ def quotable(text: str, key: str | None) -> str:
     return (text.replace(key, "[key]") if key else text)[:1000].encode(errors="replace").decode()
 
 
-def _requested_wait(headers: httpx.Headers) -> float | None:
+def requested_wait(headers: httpx.Headers) -> float | None:
     with suppress(KeyError, ValueError):
         return max(0.0, float(headers["retry-after-ms"]) / 1000)
     with suppress(KeyError, ValueError):

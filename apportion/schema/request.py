@@ -4,9 +4,9 @@ import json
 from difflib import get_close_matches
 from importlib.resources import files
 from itertools import islice
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import ConfigDict, Field, field_validator, model_validator
+from pydantic import AfterValidator, ConfigDict, Field, model_validator
 
 from apportion.schema.config import Config, Section
 from apportion.schema.snapshot import Scalar, Snapshot
@@ -18,26 +18,30 @@ _SETTINGS_KEYS = ("config", "metadata", "deadline_seconds", "webhook")
 _MOST_METADATA = 32
 
 
+def _short_enough_to_index(metadata: dict[str, Scalar]) -> dict[str, Scalar]:
+    if not all(_can_be_indexed(*pair) for pair in metadata.items()):
+        raise ValueError("keep keys to 64 characters and values to 512")
+    return metadata
+
+
+Metadata = Annotated[
+    dict[str, Scalar],
+    Field(max_length=_MOST_METADATA, fail_fast=True),
+    AfterValidator(_short_enough_to_index),
+]
+
+
 class Request(Section):
     model_config = ConfigDict(json_schema_extra={"examples": [EXAMPLE]})
 
     snapshot: Snapshot
     config: Config = Field(default_factory=Config)
-    metadata: dict[str, Scalar] = Field(
-        {}, max_length=_MOST_METADATA, fail_fast=True, description="Your own keys, to search by."
-    )
+    metadata: Metadata = Field({}, description="Your own keys, to search by.")
 
     @model_validator(mode="before")
     @classmethod
     def _wrapped(cls, body: Any) -> Any:
         return _as_request(body)
-
-    @field_validator("metadata")
-    @classmethod
-    def _short_enough_to_index(cls, metadata: dict[str, Scalar]) -> dict[str, Scalar]:
-        if not all(_can_be_indexed(*pair) for pair in metadata.items()):
-            raise ValueError("keep keys to 64 characters and values to 512")
-        return metadata
 
 
 def posted_snapshot(body: bytes) -> dict[str, Any]:

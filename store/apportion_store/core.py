@@ -10,6 +10,7 @@ from apportion_store.database.postgresql import PostgreSQL, parse_url
 from apportion_store.database.sqlite import SQLite
 from apportion_store.errors import SetupError, Unavailable
 from apportion_store.files import locked
+from apportion_store.logs import log
 from apportion_store.migrations import migrate
 from apportion_store.settings import ServiceSettings
 
@@ -40,4 +41,10 @@ def open_store(settings: ServiceSettings) -> Store:
 def _connect(settings: ServiceSettings) -> Database:
     if settings.database_url is None:
         return SQLite(settings.data_dir / DATABASE_FILE)
-    return PostgreSQL(parse_url(settings.database_url.get_secret_value()))
+    url = parse_url(settings.database_url.get_secret_value())
+    database, public_key = PostgreSQL(url), settings.data_dir / "signing.pub"
+    if "options" in url.query and public_key.exists() and database.left_in_public(public_key.read_text()):
+        log.warning("the tables are in the schema `public`, so the `options` of `database_url` are not used")
+        database.engine.dispose()
+        return PostgreSQL(url.difference_update_query(["options"]))
+    return database

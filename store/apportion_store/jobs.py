@@ -1,7 +1,5 @@
 """Reading a job and what is stored with it."""
 
-import hashlib
-import json
 from collections.abc import Iterable, Iterator
 from typing import Any, Literal, NamedTuple, get_args
 
@@ -9,7 +7,7 @@ from pydantic_core import from_json
 from sqlalchemy import Connection, bindparam, select
 
 from apportion_store.core import Store
-from apportion_store.errors import Erased, NoResult, NotFound, Unfinished
+from apportion_store.errors import Damaged, Erased, NoResult, NotFound, Unfinished
 from apportion_store.secret import Secret
 from apportion_store.tables import contents, job_secrets, jobs, ledger_chunks
 
@@ -46,7 +44,7 @@ class Job(NamedTuple):
     metadata: bytes | None = None
     manifest_position: int | None = None
     erasure_position: int | None = None
-    secret_bytes: bytes = b""
+    secret_bytes: bytes | None = None
 
     @property
     def finished(self) -> bool:
@@ -54,7 +52,7 @@ class Job(NamedTuple):
 
     @property
     def secret(self) -> Secret:
-        """Raises Erased."""
+        """Raises Erased or Damaged."""
         return Secret(self.secret_bytes)
 
     def read_metadata(self) -> dict[str, Any]:
@@ -65,7 +63,7 @@ class Job(NamedTuple):
 
 
 JOBS = select(*jobs.c[Job._fields[:-1]], job_secrets.c.secret).join_from(
-    jobs, job_secrets, jobs.c.number == job_secrets.c.number
+    jobs, job_secrets, jobs.c.number == job_secrets.c.number, isouter=True
 )
 """Rows for `Job._make`."""
 # Built once, because every poll runs it.
@@ -76,12 +74,6 @@ _CHUNKS_A_READ = 32
 def id_prefix(seconds: float) -> str:
     """Ids start with their time, so one index serves order, cursors and time ranges."""
     return f"{min(max(round(seconds * 1e6), 0), 16**14 - 1):014x}"
-
-
-def tag(tenant: str, kind: Literal["metadata", "idempotency"], name: str, value: Any = "") -> bytes:
-    """What the `tags` table knows a job by. The number 7 and the text "7" match, as in a query string."""
-    text = value if isinstance(value, str) else json.dumps(value)
-    return hashlib.sha256("\0".join([tenant, kind, name, text]).encode()).digest()[:16]
 
 
 def find_job(connection: Connection, tenant: str, job_id: str) -> Job:
@@ -121,7 +113,9 @@ def require_success(job: Job) -> None:
 def part_of(connection: Connection, job: Job, part: Part) -> bytes:
     stored = connection.scalar(select(contents.c[part]).where(contents.c.number == job.number))
     if stored is None:
-        raise Erased
+        if job_by_number(connection, job.number).erased_at:
+            raise Erased
+        raise Damaged(f"this job's {part} is missing; restore it from a backup")
     return job.secret.decrypt(stored)
 
 

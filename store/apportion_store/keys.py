@@ -8,12 +8,12 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
-from sqlalchemy import bindparam, select
+from sqlalchemy import bindparam, exists, select
 
 from apportion_store.core import Store
 from apportion_store.errors import SetupError
 from apportion_store.files import locked, write_file
-from apportion_store.tables import api_keys, tenants
+from apportion_store.tables import api_keys, ended_sessions, tenants
 
 SCOPES = ("status", "submit", "read", "manifests", "erase", "admin", "metrics")
 # Metrics cover every tenant, so one tenant's admin does not get them by implication.
@@ -39,6 +39,12 @@ class Caller(NamedTuple):
     """With those that others imply."""
 
 
+class Credential(NamedTuple):
+    key_digest: bytes
+    session_id: bytes | None = None
+    """If a dashboard's cookie stands for the key."""
+
+
 class Key(NamedTuple):
     id: str
     tenant: str
@@ -52,11 +58,21 @@ def key_digest(key: str) -> bytes:
     return hashlib.sha256(key.encode()).digest()
 
 
-def authenticate(store: Store, digest: bytes) -> Caller | None:
-    """Never cached, so a revoked key stops at once in every process."""
+def authenticate(store: Store, credential: Credential) -> Caller | None:
+    """Never cached, so a revoked key or an ended session stops at once in every process."""
+    query = _LIVE_KEY
+    if credential.session_id is not None:
+        query = query.where(~exists().where(ended_sessions.c.id == credential.session_id))
     with store.database.read() as connection:
-        key = connection.execute(_LIVE_KEY, {"digest": digest}).first()
+        key = connection.execute(query, {"digest": credential.key_digest}).first()
     return Caller(key.id, key.tenant, _with_implied(key.scopes)) if key else None
+
+
+def end_session(store: Store, session_id: bytes, expires_at: float) -> None:
+    ending = store.database.upsert(ended_sessions).values(id=session_id, expires_at=expires_at)
+    with store.database.write() as connection:
+        connection.execute(ended_sessions.delete().where(ended_sessions.c.expires_at < time.time()))
+        connection.execute(ending.on_conflict_do_nothing())
 
 
 @lru_cache

@@ -15,6 +15,7 @@ from apportion_store.errors import Damaged, Erased
 SECRET_BYTES = 64
 ERASED_SECRET = bytes(SECRET_BYTES)
 _NONCE_BYTES = 12
+_CHANGED = "this job's stored data has been changed; restore it from a backup"
 
 
 def salted_digest(salt: bytes, pieces: Iterable[bytes]) -> str:
@@ -26,9 +27,11 @@ def salted_digest(salt: bytes, pieces: Iterable[bytes]) -> str:
 
 
 class Secret:
-    def __init__(self, secret: bytes) -> None:
+    def __init__(self, secret: bytes | None) -> None:
         if secret == ERASED_SECRET:
             raise Erased
+        if not isinstance(secret, bytes) or len(secret) != SECRET_BYTES:
+            raise Damaged(_CHANGED)
         self.salt = secret[:32]
         self._cipher = AESGCM(secret[32:])
 
@@ -42,5 +45,5 @@ class Secret:
     def decrypt(self, stored: bytes) -> bytes:
         try:
             return self._cipher.decrypt(stored[:_NONCE_BYTES], stored[_NONCE_BYTES:], None)
-        except (InvalidTag, ValueError):
-            raise Damaged("this job's stored data has been changed; restore it from a backup") from None
+        except (InvalidTag, ValueError, TypeError):
+            raise Damaged(_CHANGED) from None

@@ -53,6 +53,16 @@ class _ApiKeys(TypedColumns):
 api_keys = Table("api_keys", schema, _ApiKeys, sqlite_with_rowid=False)
 
 
+class _EndedSessions(TypedColumns):
+    """Of the dashboard. A row is kept until the session's cookie has expired."""
+
+    id: Named[bytes] = Column(primary_key=True)
+    expires_at: Named[float]
+
+
+ended_sessions = Table("ended_sessions", schema, _EndedSessions)
+
+
 class _SigningKeys(TypedColumns):
     id: Named[str] = Column(Text, primary_key=True)
     pem: Named[str] = Column(Text)
@@ -146,13 +156,17 @@ tags = Table("tags", schema, _Tags, Index("tags_by_job", "job_id"), sqlite_with_
 
 
 class _Line(_OfAJob):
-    """One row for each unfinished job. It waits while `lease_until` is null."""
+    """One row for each unfinished job. It waits while `lease_until` is null.
+
+    `crashes` and `rebuffs` count the attempts in a row that a worker's death or a busy server left fruitless.
+    """
 
     tenant: Named[str] = Column(Text)
     queue: Named[str] = Column(Text)
     turn: Named[int] = Column(BigInteger)
     attempt: Named[int] = Column(server_default="0")
     crashes: Named[int] = Column(server_default="0")
+    rebuffs: Named[int] = Column(server_default="0")
     lease_until: Named[float | None]
     suspected: Named[bool] = Column(server_default=false())
     deadline_at: Named[float | None]
@@ -167,6 +181,16 @@ line = Table(
     _where_set("line_by_lease", "lease_until"),
     _where_set("line_by_deadline", "deadline_at"),
 )
+
+
+class _Pauses(TypedColumns):
+    """No job of this queue starts before the time that its model's server asked for."""
+
+    queue: Named[str] = Column(Text, primary_key=True)
+    until: Named[float]
+
+
+pauses = Table("pauses", schema, _Pauses)
 
 
 class _Records(TypedColumns):
@@ -221,3 +245,13 @@ class _Totals(TypedColumns):
 
 
 totals = Table("totals", schema, _Totals, sqlite_with_rowid=False)
+
+
+class _Probe(TypedColumns):
+    """One row, which the readiness check overwrites."""
+
+    id: Named[int] = Column(primary_key=True, autoincrement=False)
+    filler: Named[bytes]
+
+
+probe = Table("probe", schema, _Probe)

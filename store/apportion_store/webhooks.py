@@ -5,11 +5,14 @@ import logging
 import os
 import time
 from datetime import UTC, datetime
+from http import HTTPStatus
+from typing import NamedTuple
 
 import httpx
 from sqlalchemy import Connection, select
-from standardwebhooks import Webhook
+from standardwebhooks.webhooks import EmptyWebhookSecretError, Webhook
 
+from apportion.backends.server_errors import requested_wait
 from apportion_store.core import Store
 from apportion_store.errors import SetupError
 from apportion_store.jobs import Job
@@ -35,6 +38,14 @@ def schedule(connection: Connection, job: Job) -> None:
         connection.execute(deliveries.insert(), delivery)
 
 
+class _Failure(NamedTuple):
+    cause: str
+    gone: bool = False
+    """The receiver wants no further try."""
+    wait: float = 0
+    """How long it asks to be left alone."""
+
+
 class Courier:
     """Delivers to one declared endpoint, so that a slow endpoint delays no other."""
 
@@ -44,10 +55,11 @@ class Courier:
         self._url = str(endpoint.url)
         try:
             self._signer = Webhook(os.environ[endpoint.secret_env])
-        except (KeyError, ValueError, RuntimeError):
+        except (KeyError, ValueError, EmptyWebhookSecretError):
             raise SetupError(
                 f"set {endpoint.secret_env} to the secret of webhook {name}: whsec_ and 32 bytes in base64"
             ) from None
+        self._quiet_until = 0.0
         self._client = httpx.Client(timeout=TIMEOUT_SECONDS, follow_redirects=False)
 
     def deliver_due(self) -> None:
@@ -57,6 +69,8 @@ class Courier:
         with self._store.database.read() as connection:
             rows = connection.execute(due.order_by(deliveries.c.due_at).limit(500)).all()
         for job_id, body, tries in rows:
+            if time.time() < self._quiet_until:
+                return
             self._try(job_id, body, tries)
 
     def _try(self, job_id: str, body: str, tries: int) -> None:
@@ -67,21 +81,20 @@ class Courier:
                 untouched.values(tries=tries + 1, due_at=time.time() + TIMEOUT_SECONDS)
             ).rowcount:
                 return
-        fault = self._post(job_id, body)
+        failure = self._post(job_id, body)
+        again = failure and not failure.gone and tries < len(RETRY_SECONDS)
+        self._quiet_until = time.time() + (failure.wait if failure else 0)
         with self._store.database.write() as connection:
-            if fault and tries < len(RETRY_SECONDS):
-                connection.execute(
-                    deliveries.update().where(this).values(due_at=time.time() + RETRY_SECONDS[tries])
-                )
+            if again:
+                due_at = max(time.time() + RETRY_SECONDS[tries], self._quiet_until)
+                connection.execute(deliveries.update().where(this).values(due_at=due_at))
             else:
                 connection.execute(deliveries.delete().where(this))
-        if fault:
-            message = (
-                "a webhook failed" if tries < len(RETRY_SECONDS) else "a webhook failed for the last time"
-            )
-            log.warning(message, extra={"job_id": job_id, "webhook": self._name, "cause": fault})
+        if failure:
+            message = "a webhook failed" if again else "a webhook failed for the last time"
+            log.warning(message, extra={"job_id": job_id, "webhook": self._name, "cause": failure.cause})
 
-    def _post(self, job_id: str, body: str) -> str | None:
+    def _post(self, job_id: str, body: str) -> _Failure | None:
         now, message_id = datetime.now(UTC), f"msg_{job_id}"
         headers = {
             "content-type": "application/json",
@@ -91,6 +104,9 @@ class Courier:
         }
         try:
             with self._client.stream("POST", self._url, content=body, headers=headers) as response:
-                return None if response.is_success else f"HTTP {response.status_code}"
+                if response.is_success:
+                    return None
+                wait = min(requested_wait(response.headers) or 0, RETRY_SECONDS[-1])
+                return _Failure(f"HTTP {response.status_code}", response.status_code == HTTPStatus.GONE, wait)
         except httpx.HTTPError as error:
-            return type(error).__name__
+            return _Failure(type(error).__name__)

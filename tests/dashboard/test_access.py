@@ -6,12 +6,8 @@ import time
 import pytest
 from fastapi.testclient import TestClient
 
-from apportion_app.api import create_app
 from apportion_app.dashboard.sessions import COOKIE, LIFETIME_SECONDS
-from apportion_app.service import Service
-from apportion_store.core import open_store
 from apportion_store.keys import key_digest
-from apportion_store.settings import ServiceSettings
 from tests.dashboard.visitor import Visitor, text_of
 from tests.service.harness import mock_job, scripted_job, table_job
 
@@ -42,19 +38,29 @@ def test_a_wrong_key_is_refused_and_not_repeated(site):
     assert "unknown or revoked" in response.text
 
 
-@pytest.mark.parametrize("ending", [Visitor.revoke, lambda visitor: visitor.post("/sign-out")])
-def test_a_session_ends(visit, ending):
-    visitor = visit("read")
-    assert visitor.signed_in
+@pytest.mark.parametrize(
+    "ending",
+    [Visitor.revoke, lambda visitor: visitor.post("/sign-out"), lambda visitor: visitor.sign_in(visitor.key)],
+)
+def test_a_session_ends_for_a_copy_of_its_cookie_too(site, visit, ending):
+    visitor, copy = visit("read"), Visitor(site)
+    elsewhere = Visitor(site).sign_in(visitor.key)
+    copy.http.cookies.update(visitor.http.cookies)
+    assert copy.signed_in
     ending(visitor)
-    assert visitor.get().headers["location"] == "/dashboard/sign-in"
+    assert copy.get().headers["location"] == "/dashboard/sign-in"
+    assert elsewhere.signed_in == (ending is not Visitor.revoke)
+
+
+def test_only_a_key_that_reads_metadata_can_filter_by_it(visit):
+    blind, reader = visit("manifests"), visit("read")
+    assert [one.get("?metadata=user%3D7").status_code for one in (blind, reader)] == [403, 200]
+    assert ['name="metadata"' in one.read() for one in (blind, reader)] == [False, True]
 
 
 def test_a_session_holds_in_another_process_until_it_expires(site, visit, monkeypatch):
-    app = create_app()
-    app.state.service = Service(open_store(ServiceSettings(data_dir=site.data_dir, redis_url=site.redis_url)))
     cookie = visit("read").http.cookies[COOKIE]
-    here = TestClient(app, follow_redirects=False)
+    here = TestClient(site.app(), follow_redirects=False)
 
     def status(value):
         return here.get("/dashboard", headers={"Cookie": f"{COOKIE}=".encode() + value.encode()}).status_code

@@ -26,7 +26,9 @@ from unittest.mock import patch
 import httpx
 import psutil
 
+from apportion_app.api import create_app
 from apportion_app.cli import main
+from apportion_app.service import Service
 from apportion_store.core import open_store
 from apportion_store.keys import create_key
 from apportion_store.settings import ServiceSettings
@@ -186,6 +188,13 @@ class Deployment:
         """The same database and signing key, in this process. It knows no scripted model."""
         return open_store(ServiceSettings(data_dir=self.data_dir, database_url=self.database_url))
 
+    def app(self, **settings):
+        """The API on the same data, in this process and without its background work."""
+        app = create_app()
+        place = {"data_dir": self.data_dir, "database_url": self.database_url, "redis_url": self.redis_url}
+        app.state.service = Service(open_store(ServiceSettings(**place, **settings)))
+        return app
+
     def key(self, *scopes, tenant="default"):
         return create_key(self.store, tenant, scopes)
 
@@ -294,6 +303,23 @@ class PostgreSQL:
         wait_until(
             lambda: subprocess.run([self.programs / "pg_isready", "-q", "-h", self.folder]).returncode == 0
         )
+
+    @contextmanager
+    def pooled(self, url):
+        """The URL of the same database through PgBouncer, whose clients take turns on two connections."""
+        settings = (
+            f"listen_port = 6432\nunix_socket_dir = {self.folder}\nauth_type = any\npool_mode = transaction"
+        )
+        databases = f"* = host={self.folder} user=postgres pool_size=2"
+        (self.folder / "pooler.ini").write_text(f"[databases]\n{databases}\n[pgbouncer]\n{settings}\n")
+        with subprocess.Popen(
+            ["pgbouncer", "--quiet", self.folder / "pooler.ini"], **self._as_user
+        ) as pooler:
+            try:
+                wait_until((self.folder / ".s.PGSQL.6432").exists)
+                yield f"{url}&port=6432"
+            finally:
+                pooler.kill()
 
     def crash(self):
         self._server.send_signal(signal.SIGQUIT)

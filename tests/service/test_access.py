@@ -3,15 +3,17 @@
 import json
 import re
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from fastapi.testclient import TestClient
 from redis import Redis
-from sqlalchemy import literal
 
 from apportion_app.api import create_app
-from apportion_store.keys import SCOPES
-from apportion_store.tables import jobs
+from apportion_app.routes import exports
+from apportion_store.jobs import read_part
+from apportion_store.keys import SCOPES, revoke_key
 from tests.service.harness import children, mock_job, run_command, scripted_job, table_job, wait_until
 
 OPERATIONS = [
@@ -91,6 +93,48 @@ def test_a_manifests_key_sees_no_free_text_on_any_route(service, client):
     assert not any(marker in answer.text for answer in answers)
 
 
+@pytest.mark.parametrize("path", ["jobs", "manifests", "exports/jobs", "exports/manifests"])
+def test_a_manifests_key_cannot_learn_metadata_from_a_filter(owner, by_scope, path):
+    for customer in ("c1", "nobody"):
+        assert by_scope["manifests"].get(f"/v1/{path}?metadata=customer={customer}").status_code == 403
+    assert owner.job["id"] in by_scope["read"].get(f"/v1/{path}?metadata=customer=c1").text
+
+
+def test_a_wait_or_a_stream_delivers_nothing_after_its_key_is_revoked(service, client):
+    key = service.key("read", "submit", tenant=client.tenant)
+    caller, wait = service.client(key), {"Prefer": "wait=60"}
+    job = service.submit(body := scripted_job(delay=600), client)
+    with ThreadPoolExecutor() as pool, caller.stream("GET", f"/v1/jobs/{job['id']}/events") as events:
+        polls = [
+            pool.submit(caller.get, f"/v1/jobs/{job['id']}{part}", headers=wait) for part in ("", "/result")
+        ]
+        posted = pool.submit(caller.post, "/v1/jobs", json=scripted_job(delay=600), headers=wait)
+        wait_until(lambda: len(client.get("/v1/jobs").json()["items"]) == 2)
+        revoke_key(service.store, key.split("_")[1])
+        service.hurry(body)
+        assert [poll.result().status_code for poll in polls] == [401, 401]
+        assert (posted.result().status_code, posted.result().json()["finished_at"]) == (202, None)
+        assert b"succeeded" not in events.read()
+
+
+def test_an_export_breaks_off_when_its_key_is_revoked(service, client, monkeypatch):
+    key = service.key("read", tenant=client.tenant)
+    for _ in range(3):
+        service.finish(table_job(), client)
+    read = []
+
+    def read_then_revoke(*arguments):
+        read.append(revoke_key(service.store, key.split("_")[1]))
+        return read_part(*arguments)
+
+    monkeypatch.setattr(exports, "read_part", read_then_revoke)
+    assert (
+        TestClient(service.app()).get("/v1/exports/values", headers={"Authorization": f"Bearer {key}"}).text
+        == ""
+    )
+    assert read == [True]
+
+
 def test_a_key_is_stored_hashed_and_stops_the_moment_it_is_revoked(service):
     folder = ["--data-dir", service.data_dir]
     key = run_command("keys", "create", "--tenant", "acme", "--scope", "submit", "--name", "shop", *folder)[
@@ -129,10 +173,10 @@ def test_no_text_or_key_reaches_logs_metrics_redis_or_a_500(service, client):
     client.get(f"/v1/jobs/{marker}x", params={marker: marker}, headers={"X-Request-Id": marker})
     client.get(f"/{marker}")
     with service.store.database.write() as connection:
-        connection.execute(jobs.update().where(jobs.c.id == failed["id"]).values(started_at=literal(marker)))
-    broken = client.get(f"/v1/jobs/{failed['id']}")
+        connection.exec_driver_sql("ALTER TABLE access_log RENAME TO elsewhere")
+    broken = client.get(f"/v1/jobs/{failed['id']}/request")
     with service.store.database.write() as connection:
-        connection.execute(jobs.update().where(jobs.c.id == failed["id"]).values(started_at=None))
+        connection.exec_driver_sql("ALTER TABLE elsewhere RENAME TO access_log")
 
     assert (broken.status_code, broken.json()["request_id"]) == (500, broken.headers["x-request-id"])
     wait_until(lambda: service.log.count(broken.json()["request_id"]) == 2)

@@ -79,7 +79,7 @@ def test_erasure_by_metadata_takes_one_customers_jobs_and_respects_holds(service
     assert client.post("/v1/erasures", json={"metadata": {}}).status_code == 422
 
     report = client.post("/v1/erasures", json={"metadata": {"user": 7}}).json()
-    assert report == {"erased": [plain["id"]], "held": [parent["id"], held["id"]]}
+    assert report == {"erased": [plain["id"]], "held": [parent["id"], child["id"], held["id"]]}
     assert client.delete(f"/v1/jobs/{parent['id']}").json()["code"] == "legal_hold"
     client.delete(f"/v1/jobs/{child['id']}/hold")
     report = client.post("/v1/erasures", json={"metadata": {"user": 7}}).json()

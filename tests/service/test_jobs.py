@@ -4,6 +4,7 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from fastapi.testclient import TestClient
 from prometheus_client.parser import text_string_to_metric_families
 
 from apportion import explain
@@ -103,6 +104,25 @@ def test_concurrent_posts_with_one_idempotency_key_make_one_job(service, client)
     assert (refused.status_code, refused.json()["field"]) == (422, "Idempotency-Key")
     assert len(client.get("/v1/jobs").json()["items"]) == 1
     assert post(mock_job(), service.new_tenant()).json()["id"] != job_id
+
+
+def test_a_retry_gets_its_job_after_the_model_is_undeclared(service, client):
+    parent = service.finish(scripted_job(words=3), client)
+    posts = {
+        "/v1/jobs": scripted_job(words=3),
+        f"/v1/jobs/{parent['id']}/reanalyses": {"explanation": {"estimand": "banzhaf"}},
+    }
+    without_it = TestClient(service.app(), headers={"Authorization": client.headers["authorization"]})
+    for path, body in posts.items():
+        key = {"Idempotency-Key": path}
+        first = client.post(path, json=body, headers=key).json()
+        for api in (client, without_it):
+            assert api.post(path, content=json.dumps(body, indent=1), headers=key).json()["id"] == first["id"]
+            assert (
+                api.post(path, json=body | {"deadline_seconds": 9}, headers=key).json()["field"]
+                == "Idempotency-Key"
+            )
+        assert without_it.post(path, json=body, headers={"Idempotency-Key": "new"}).status_code == 422
 
 
 def test_cancel_stops_within_a_chunk_and_leaves_a_signed_record(service, client):

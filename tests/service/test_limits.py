@@ -10,12 +10,8 @@ import pytest
 from fastapi import APIRouter, Body, Depends
 from fastapi.testclient import TestClient
 
-from apportion_app.api import create_app
 from apportion_app.bodies import JobRequest
 from apportion_app.posted import Posted, PostedRoute
-from apportion_app.service import Service
-from apportion_store.core import open_store
-from apportion_store.settings import ServiceSettings
 from tests.service.harness import Deployment, mock_job
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="limits another process through prlimit")
@@ -110,14 +106,16 @@ def test_a_full_disk_gives_503_and_no_half_written_job(capped):
     refused = capped.admin.post("/v1/jobs", json=body, headers=headers)
     assert (refused.status_code, refused.headers["retry-after"]) == (503, "2")
     assert capped.admin.get("/v1/jobs").json()["items"] == before
+    assert capped.admin.get("/readyz").json()["database"] is False
     capped.api.rlimit(psutil.RLIMIT_FSIZE, (psutil.RLIM_INFINITY,) * 2)
+    assert capped.admin.get("/readyz").json()["database"] is True
     job = capped.admin.post("/v1/jobs", json=body, headers=headers).json()
     assert capped.admin.get("/v1/jobs").json()["items"] == [job, *before]
     assert capped.admin.get(f"/v1/jobs/{job['id']}/request").json() == body
 
 
 def test_a_route_with_a_body_also_gets_its_query_and_dependencies(capped):
-    router, app = APIRouter(route_class=PostedRoute), create_app()
+    router, app = APIRouter(route_class=PostedRoute), capped.app()
 
     @router.post("/v1/added")
     def added(
@@ -126,9 +124,6 @@ def test_a_route_with_a_body_also_gets_its_query_and_dependencies(capped):
         return [body.parse().metadata, count, seven]
 
     app.include_router(router)
-    app.state.service = Service(
-        open_store(ServiceSettings(data_dir=capped.data_dir, redis_url=capped.redis_url))
-    )
     here = TestClient(app, headers={"Authorization": capped.admin.headers["authorization"]})
     assert here.post("/v1/added?count=2", content=VALID).json() == [{"n": 1}, 2, 7]
     assert here.post("/v1/added?count=two", content=VALID).json()["field"] == "count"

@@ -8,21 +8,22 @@ from apportion_app.bodies import JobRequest
 from apportion_app.posted import Posted
 from apportion_app.submitting import plan_job
 from apportion_store.jobs import get_job
-from apportion_store.keys import authenticate, create_key, key_digest
+from apportion_store.keys import Credential, authenticate, create_key, key_digest
 from apportion_store.queue.attempts import claim
+from apportion_store.queue.retries import Idempotency
 from apportion_store.queue.submission import submit
 from apportion_worker.shift import Shift
 from tests.service.harness import table_job
 
 
 def admin(store, tenant="default"):
-    return authenticate(store, key_digest(create_key(store, tenant, ["admin"])))
+    return authenticate(store, Credential(key_digest(create_key(store, tenant, ["admin"]))))
 
 
-def submission(store, caller, body=None, **changes):
-    return replace(
-        plan_job(store, caller, Posted(JobRequest, json.dumps(body or table_job()).encode())), **changes
-    )
+def submission(store, caller, body=None, idempotency_key=None, **changes):
+    posted = Posted(JobRequest, json.dumps(body or table_job()).encode())
+    idempotency = idempotency_key and Idempotency(caller.tenant, idempotency_key, posted.content)
+    return replace(plan_job(store, caller, posted), idempotency=idempotency, **changes)
 
 
 def accept(store, caller, body=None, **changes):

@@ -10,7 +10,8 @@ from apportion_store.archive.access import disclose, read_access_log
 from apportion_store.archive.erasure import erase_expired, erase_job, erase_matching, set_hold
 from apportion_store.archive.search import Filter, pages
 from apportion_store.archive.verification import verify_job
-from apportion_store.errors import Erased
+from apportion_store.errors import Erased, OnHold
+from apportion_store.jobs import Job
 from apportion_store.queue.ending import cancel
 from apportion_store.secret import ERASED_SECRET
 from apportion_store.tables import contents, job_secrets, ledger_chunks, records, tags
@@ -102,6 +103,85 @@ def test_tampering_with_the_database_shows_in_the_right_check(store):
     assert "result.json" in reports[5].fault
 
 
+def test_any_changed_fact_of_a_job_fails_verification_and_is_named(store):
+    caller = admin(store)
+    body = mock_job(metadata={"user": 7}, deadline_seconds=600)
+    body["config"]["backend"]["model_id"] = "of Ann"
+    done, gone = (work(store, accept(store, caller, body)) for _ in range(2))
+    late = work(store, accept(store, caller, table_job(deadline_seconds=1e-6)))
+    erase_job(store, caller, gone)
+    gone = reread(store, gone)
+    assert (done.model, gone.model) == ("mock:of Ann", "mock:mock")
+    texts = dict.fromkeys(["key_id", "parent_id", "estimand", "estimator", "error_code"], "other")
+    numbers = dict.fromkeys(
+        [name for name in Job._fields if name.endswith("_at")] + ["planned", "evaluated"], 99
+    )
+    secrets = {
+        "metadata": done.secret.encrypt(b'{"user": 8}'),
+        "error_message": done.secret.encrypt(b"other"),
+    }
+    changes = [
+        *(texts | numbers).items(),
+        ("model", "api:mock"),
+        ("model", "mock:other"),
+    ]
+    cases = [(job, *change) for job in (done, gone, late) for change in changes]
+    cases += [(job, *change) for job in (done, gone) for change in secrets.items()]
+    cases += [
+        (done, "metadata", None),
+        (gone, "erased_at", None),
+        (late, "error_message", None),
+        (late, "status", "canceled"),
+    ]
+    for job, column, value in cases:
+        report = verify_job(store, job._replace(**{column: value}))
+        assert (report.verified, report.facts) == (False, "failed"), (job.status, column)
+        named = {"planned": "progress", "evaluated": "progress"}.get(
+            column, column.replace("error_", "error.")
+        )
+        assert report.fault.endswith(f"record in {named}")
+    assert [verify_job(store, job).facts for job in (done, gone, late)] == ["passed"] * 3
+
+
+def test_a_number_is_found_and_erased_however_it_was_written(store):
+    caller = admin(store)
+    stored = [1717, 1717.0, "1717", "1717.0", 1717.5, "01717", 0, -0.0, True, 1, 1e22, 2**53 + 1]
+    jobs = [
+        accept(store, caller, table_job(metadata={"shop": 3.0, "customer": value})).id for value in stored
+    ]
+
+    def found(value):
+        filters = [{"customer": value, "shop": 3}, {"shop": "3", "customer": value}]
+        first, second = (
+            [jobs.index(job.id) for page in pages(store, "default", Filter(metadata=one), 3) for job in page]
+            for one in filters
+        )
+        assert first == second
+        return first
+
+    assert [found(value) for value in stored[:4]] == [[3, 2, 1, 0]] * 4
+    others = [1717.5, "01717", 0.0, True, 1.0, 10**22, float(2**53), 2**53 + 1]
+    assert list(map(found, others)) == [[4], [5], [7, 6], [8], [9], [10], [], [11]]
+    assert erase_matching(store, caller, {"customer": "1717"}).erased == jobs[2::-1]
+    assert erase_matching(store, caller, {"customer": 1717}).erased == [jobs[3]]
+
+
+def test_a_hold_spares_a_job_and_its_ancestors_and_no_other_relative(store):
+    caller = admin(store)
+    root = accept(store, caller, table_job(metadata={"user": 7}))
+    middle, sibling = (accept(store, caller, parent_id=root.id) for _ in range(2))
+    held = set_hold(store, caller, accept(store, caller, parent_id=middle.id), True)
+    below = accept(store, caller, parent_id=held.id)
+    with pytest.raises(OnHold):
+        erase_job(store, caller, root)
+    report = erase_matching(store, caller, {"user": 7})
+    assert (report.erased, report.held) == ([sibling.id, below.id], [root.id, middle.id, held.id])
+    assert [job for job in (root, middle, held, sibling, below) if reread(store, job).erased_at] == [
+        sibling,
+        below,
+    ]
+
+
 def test_erasure_leaves_no_row_and_spares_held_jobs(store):
     caller = admin(store)
     jobs = [
@@ -110,7 +190,7 @@ def test_erasure_leaves_no_row_and_spares_held_jobs(store):
     ]
     child = accept(store, caller, parent_id=jobs[1].id)
     set_hold(store, caller, jobs[3], True)
-    report = erase_matching(store, caller, Filter(metadata={"user": 1}))
+    report = erase_matching(store, caller, {"user": 1})
     assert (report.erased, report.held) == ([jobs[1].id, child.id], [jobs[3].id])
     assert isinstance(accept(store, caller, parent_id=jobs[1].id), Erased)
     with pytest.raises(Erased):

@@ -1,11 +1,14 @@
 """Which errors count as an outage, and how a PostgreSQL URL is read."""
 
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 from sqlalchemy import select, text
 from sqlalchemy.exc import DBAPIError
 
 from apportion_store.core import open_store
-from apportion_store.database.postgresql import parse_url
+from apportion_store.database.postgresql import PostgreSQL, parse_url
 from apportion_store.errors import SetupError, Unavailable
 from apportion_store.settings import ServiceSettings
 from apportion_store.tables import tenants
@@ -84,3 +87,24 @@ def test_the_urls_search_path_and_second_host_are_used(postgresql, tmp_path):
     assert work(store, accept(store, admin(store))).status == "succeeded"
     assert postgresql.execute(url, "SELECT schemaname FROM pg_tables WHERE tablename = 'jobs'") == "own"
     store.database.engine.dispose()
+
+
+@pytest.mark.skipif(not shutil.which("pgbouncer"), reason="pgbouncer is not on PATH")
+def test_jobs_run_through_pgbouncer_in_transaction_mode(postgresql, tmp_path):
+    with postgresql.pooled(postgresql.new_database()) as url, ThreadPoolExecutor(4) as pool:
+        store = open_store(ServiceSettings(data_dir=tmp_path, database_url=url))
+        caller = admin(store)
+        ended = pool.map(lambda _: work(store, accept(store, caller)), range(12))
+        assert {job.status for job in ended} == {"succeeded"}
+        store.database.engine.dispose()
+
+
+def test_a_write_has_its_limits_and_the_session_keeps_none(postgresql):
+    database, limit = PostgreSQL(parse_url(postgresql.new_database())), text("SHOW lock_timeout")
+    with database.write() as connection:
+        assert connection.scalar(limit) == "10s"
+    with database.read() as connection:
+        for _ in range(8):
+            assert connection.scalar(limit) == "0"
+            assert connection.scalar(text("SELECT count(*) FROM pg_prepared_statements")) == 0
+    database.engine.dispose()

@@ -10,6 +10,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import func, select
 
+from apportion.backends import loading
 from apportion_store import metrics
 from apportion_store.archive.chain import read_chain
 from apportion_store.core import open_store
@@ -17,10 +18,12 @@ from apportion_store.errors import Backlog, Fenced, SetupError
 from apportion_store.jobs import Job, read_ledger
 from apportion_store.queue.attempts import claim
 from apportion_store.queue.ending import Outcome, cancel, finish_seized
-from apportion_store.queue.line import front
+from apportion_store.queue.line import front, someone_waits
 from apportion_store.queue.recovery import recover
 from apportion_store.queue.submission import submit
-from apportion_store.tables import ledger_chunks, line, schema
+from apportion_store.settings import ServiceSettings
+from apportion_store.tables import ledger_chunks, line, pauses, schema
+from tests.backends.fake_server import completion, last_message, serving
 from tests.service.harness import mock_job, table_job
 from tests.store.steps import accept, admin, reread, submission, work
 
@@ -126,6 +129,51 @@ def test_the_limit_and_idempotency_hold_under_concurrent_submissions(store):
     assert len({outcome.id for outcome in outcomes if isinstance(outcome, Job)}) == 5
 
 
+def test_one_key_twice_in_one_commit_makes_one_job(store):
+    first, second = submit(store, [submission(store, admin(store), idempotency_key="k")] * 2)
+    assert first == second
+
+
+def test_a_busy_servers_jobs_wait_and_leave_the_worker_to_other_models(store):
+    replies = {"left": 0, "wait": "60"}
+
+    def respond(body):
+        replies["left"] -= 1
+        busy = 429, {"error": {"message": "slow down"}}, {"Retry-After": replies["wait"]}
+        return completion(last_message(body)) if replies["left"] >= 0 else busy
+
+    def after_the_wait(job, calls):
+        replies["left"] = calls
+        with store.database.write() as connection:
+            connection.execute(pauses.update().values(until=0))
+        loading._loaded.clear()
+        return work(store, job)
+
+    with serving(respond) as server:
+        model = {
+            "kind": "api",
+            "model_id": "busy",
+            "base_url": server.url,
+            "concurrency": 1,
+            "max_attempts": 3,
+        }
+        store = open_store(ServiceSettings(**store.settings.model_dump(exclude={"models"}), models=[model]))
+        body = mock_job("a b c d", {"value_fn": "tfidf_cosine"})
+        body["config"]["backend"] = {"kind": "api", "model_id": "busy"}
+        first, second = (accept(store, admin(store, tenant), body) for tenant in "ab")
+        assert work(store, first).status == "queued"
+        assert front(store.database, first.queue, 4) == {}
+        assert claim(store, first.number) is claim(store, second.number) is None
+        assert not someone_waits(store.database, [first.queue], "c")
+        assert work(store, accept(store, admin(store))).status == "succeeded"
+
+        assert [after_the_wait(first, 0).status for _ in range(3)] == ["queued", "queued", "failed"]
+        assert "slow down" in reread(store, first).read_error()
+        statuses = [after_the_wait(second, 5).status for _ in range(4)]
+        assert statuses == ["queued"] * 3 + ["succeeded"]
+    store.database.engine.dispose()
+
+
 def test_no_tenant_waits_for_more_than_two_jobs_of_each_other_tenant(store):
     rng = random.Random(0)
     bodies = {name: submission(store, admin(store, name)) for name in "abc"}
@@ -135,8 +183,7 @@ def test_no_tenant_waits_for_more_than_two_jobs_of_each_other_tenant(store):
     for _ in range(80):
         if name := rng.choice(["b", "c", "b", None]):
             waiting[name] += submit(store, [bodies[name]] * rng.choice([1, 1, 2]))
-        with store.database.read() as connection:
-            [number] = front(connection, "table:table", 1).values()
+        [number] = front(store.database, "table:table", 1).values()
         [served] = [name for name, jobs in waiting.items() if jobs and jobs[0].number == number]
         cancel(store, waiting[served].pop(0))
         passed_by[served].clear()

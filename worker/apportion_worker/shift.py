@@ -7,12 +7,17 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
+from pydantic_core import from_json
 from tenacity import Retrying, retry_if_exception_type, wait_exponential
 
+from apportion.backends.declarations import RemoteModel
 from apportion.backends.loading import interrupt
-from apportion.errors import BackendError, RequestError
+from apportion.backends.patience import impatient
+from apportion.errors import BackendError, RequestError, ServerBusy
 from apportion.explain import run
 from apportion.games.ledger import Ledger
+from apportion.plan import Plan
+from apportion.schema.result import Result
 from apportion_store.errors import Erased, Fenced, Unavailable
 from apportion_store.plans import stored_plan
 from apportion_store.queue.attempts import Attempt
@@ -48,6 +53,10 @@ class Stopping(Interruption):
     pass
 
 
+class Rebuffed(MakingWay):
+    """The model's server asks for a long wait, which other models' jobs can use."""
+
+
 class Shift:
     def __init__(self, attempt: Attempt, queues: list[str], stop: threading.Event) -> None:
         self._attempt, self._queues, self._stop = attempt, queues, stop
@@ -55,6 +64,7 @@ class Shift:
         self._started = time.monotonic()
         self._length = self._store.settings.turn_seconds
         self._resuming = attempt.job.evaluated > 0
+        self._learned = False
         self._interrupt: Callable[[Interruption], None]
 
     def work(self) -> None:
@@ -79,9 +89,11 @@ class Shift:
             self._check_deadline()
             plan = patiently(stored_plan, self._store, self._attempt.job)
             self._interrupt = partial(interrupt, plan.declaration)
-            result = run(plan, ledger)
+            result = self._run(plan, ledger)
             ledger.flush()
             return Outcome("succeeded", result.model_dump_json().encode())
+        except Fenced:
+            raise
         except Overdue:
             return TOO_LATE
         except RequestError as error:
@@ -92,12 +104,24 @@ class Shift:
             log.exception("job failed unexpectedly", extra={"job_id": self._attempt.job.id})
             return failure("internal_error", f"{type(error).__name__}; the worker's log has the details")
 
+    def _run(self, plan: Plan, ledger: Ledger) -> Result:
+        try:
+            with impatient():
+                return run(plan, ledger)
+        except ServerBusy as busy:
+            ledger.flush()
+            in_a_row = patiently(self._attempt.note_rebuff, busy.seconds, fruitless=not self._learned)
+            if isinstance(plan.declaration, RemoteModel) and in_a_row >= plan.declaration.max_attempts:
+                raise
+            raise Rebuffed from None
+
     def _sink(self, lines: list[bytes], evaluated: int) -> None:
         progressed = evaluated > self._attempt.job.evaluated
         try:
             patiently(self._attempt.commit, lines, evaluated) if lines else patiently(self._attempt.check)
         except Fenced:
             raise Superseded from None
+        self._learned = self._learned or any(from_json(line)["type"] != "usage" for line in lines)
         self._check_deadline()
         # Only just after a commit, so that no turn is wasted and no call in hand is paid for twice.
         if progressed and self._stop.is_set():
@@ -115,6 +139,6 @@ class Shift:
             self._resuming, self._length = False, max(self._length, _RESUME_FACTOR * elapsed)
         if elapsed < self._length:
             return False
-        with suppress(Unavailable), self._store.database.read() as connection:
-            return someone_waits(connection, self._queues, self._attempt.job.tenant)
+        with suppress(Unavailable):
+            return someone_waits(self._store.database, self._queues, self._attempt.job.tenant)
         return False

@@ -14,11 +14,11 @@ from apportion_app.dashboard.reading import Reading
 from apportion_app.dashboard.sessions import session_of, signed_in
 from apportion_app.dashboard.transcript import transcript
 from apportion_app.routes.jobs import cancel_job, follow_job
-from apportion_app.routes.records import get_bundle, get_envelope, get_result
-from apportion_app.views import view
+from apportion_app.routes.records import get_bundle, get_envelope, get_result, get_verification
+from apportion_app.views import listed
 from apportion_store.archive.access import disclose
-from apportion_store.archive.manifests import read_manifests
-from apportion_store.archive.verification import Verification
+from apportion_store.archive.manifests import read_manifest
+from apportion_store.archive.verification import Verification, verify_job
 from apportion_store.errors import Damaged
 from apportion_store.jobs import Job, read_part
 
@@ -36,13 +36,12 @@ def show_job(job_id: str, call: Annotated[Call, signed_in("status")]) -> Respons
 @router.get("/jobs/{job_id}/report")
 async def show_report(job_id: str, call: Annotated[Call, signed_in("manifests")]) -> Response:
     job = await call.job(job_id)
-    verification = await call.service.verify(job)
-    return await call.service.compute(_page, call, job, verification)
+    return await call.compute(call.service.readers, lambda: _page(call, job, verify_job(call.store, job)))
 
 
 @router.get("/jobs/{job_id}/verification")
 async def show_verification(job_id: str, call: Annotated[Call, signed_in("manifests")]) -> Response:
-    verification = await call.service.verify(await call.job(job_id))
+    verification = await get_verification(job_id, call)
     return render(call.request, "job/verification.html", verification=verification)
 
 
@@ -80,7 +79,7 @@ def _page(call: Call, job: Job, verification: Verification | None) -> Response:
     shown: dict[str, Any] = dict.fromkeys(["manifest", "transcript", "reading", "damage", "large"])
     try:
         if job.finished and "manifests" in call.caller.scopes:
-            [manifest] = read_manifests(call.store, [job])
+            manifest = read_manifest(call.store, job)
             shown |= {"manifest": manifest, "manifest_text": json.dumps(manifest, indent=2)}
             recomputed = job.status == "succeeded" and not job.erased_at
             shown["large"] = recomputed and manifest["players"] * job.evaluated > _VERIFIED_UNASKED
@@ -88,7 +87,11 @@ def _page(call: Call, job: Job, verification: Verification | None) -> Response:
             shown |= _contents(call, job)
     except Damaged as error:
         shown["damage"] = str(error)
-    shown |= {"job": view(job, call.caller), "verification": verification, "report": verification is not None}
+    shown |= {
+        "job": listed(job, call.caller),
+        "verification": verification,
+        "report": verification is not None,
+    }
     return render(call.request, "job.html", **shown)
 
 

@@ -13,7 +13,7 @@ from apportion_app.dashboard.pages import page_router, redirect, render
 from apportion_app.dashboard.sessions import signed_in
 from apportion_app.filters import PageQuery
 from apportion_app.problems import Forbidden
-from apportion_app.views import view
+from apportion_app.views import listed
 from apportion_store.archive.search import Page, search
 from apportion_store.jobs import Status
 
@@ -32,7 +32,7 @@ def show_jobs(call: Annotated[Call, signed_in()]) -> Response:
     page, error = Page([], None), None
     try:
         query = _query(asked)
-        page = search(call.store, call.caller.tenant, query.filter(), query.cursor, query.limit)
+        page = search(call.store, call.caller.tenant, query.filter(call.caller), query.cursor, query.limit)
     except RequestError as invalid:
         error = invalid
     filters = [(name, value) for name, value in given if name != "cursor"]
@@ -40,7 +40,7 @@ def show_jobs(call: Annotated[Call, signed_in()]) -> Response:
         call.request,
         "jobs.html",
         422 if error else 200,
-        jobs=[view(job, call.caller) for job in page.jobs],
+        jobs=[listed(job, call.caller) for job in page.jobs],
         asked=asked,
         error=error,
         filters=urlencode(filters),

@@ -3,26 +3,30 @@
 import base64
 import hashlib
 import hmac
+import os
+import time
 from functools import cached_property
 from typing import Any
 from urllib.parse import parse_qsl
 
+from anyio import to_thread
 from cryptography.fernet import Fernet, InvalidToken
 from fastapi import Depends, Request, Response
 
-from apportion_app.auth import Call
+from apportion_app.auth import Call, live_caller
 from apportion_app.posted import read_body
 from apportion_app.problems import Forbidden, Unauthenticated
 from apportion_app.service import Service
-from apportion_store.keys import Caller, authenticate
+from apportion_store.keys import Caller, Credential, end_session
 
 HOME = "/dashboard"
 COOKIE = "apportion_session"
 LIFETIME_SECONDS = 12 * 3600
+_ID_BYTES = 16
 
 
 class BrowserSession:
-    """The cookie holds a key's digest, encrypted. Before signing in it holds nothing, and serves the form."""
+    """The cookie holds its own id and a key's digest, encrypted. Before sign-in it only serves the form."""
 
     def __init__(self, request: Request) -> None:
         self._request = request
@@ -44,8 +48,20 @@ class BrowserSession:
     def form_token(self) -> str:
         return hmac.new(self._secret[32:], self.cookie.encode(), "sha256").hexdigest()
 
-    def start(self, key_digest: bytes = b"") -> None:
-        self.cookie = self._cipher.encrypt(key_digest).decode()
+    async def start(self, key_digest: bytes = b"") -> None:
+        """In place of any session so far, which ends also for a copy of its cookie."""
+        if (old := self._credential()) and old.session_id:
+            await to_thread.run_sync(
+                end_session, self.service.store, old.session_id, time.time() + LIFETIME_SECONDS
+            )
+        self.cookie = self._cipher.encrypt(os.urandom(_ID_BYTES) + key_digest).decode()
+
+    def _credential(self) -> Credential | None:
+        try:
+            content = self._cipher.decrypt(self.cookie.encode(), LIFETIME_SECONDS)
+        except InvalidToken:
+            return None
+        return Credential(content[_ID_BYTES:], content[:_ID_BYTES]) if content[_ID_BYTES:] else None
 
     def save(self, response: Response) -> Response:
         # Behind a proxy that ends TLS, only the browser's Origin tells the scheme.
@@ -55,15 +71,11 @@ class BrowserSession:
 
     async def call(self) -> Call:
         """The key is looked up on every request, so revoking it ends its sessions at once."""
-        try:
-            digest = self._cipher.decrypt(self.cookie.encode(), LIFETIME_SECONDS)
-        except InvalidToken:
-            raise Unauthenticated("sign in") from None
-        self.caller = await self.service.look_up(authenticate, digest)
-        if self.caller is None:
+        if not (credential := self._credential()):
             raise Unauthenticated("sign in")
+        self.caller = await self.service.look_up(live_caller, credential)
         self._request.scope["key_id"] = self.caller.key_id
-        return Call(self._request, self.service, self.service.store, self.caller, digest)
+        return Call(self._request, self.service, self.service.store, self.caller, credential)
 
     async def read_form(self, limit: int = 4096) -> dict[str, str]:
         """The posted fields, if they come from a page that this browser got from here."""

@@ -17,7 +17,7 @@ class Piece(NamedTuple):
     """Whether links to its part lead here."""
 
 
-class Turn(NamedTuple):
+class ShownMessage(NamedTuple):
     role: str
     name: str | None
     content: list[Piece]
@@ -25,7 +25,7 @@ class Turn(NamedTuple):
 
 
 class Transcript(NamedTuple):
-    turns: list[Turn]
+    turns: list[ShownMessage]
     tools: str | None = None
     answer: Message | None = None
     items: Sequence[Piece] = ()
@@ -44,7 +44,7 @@ def transcript(snapshot: Snapshot, log: Log | None, parts: Sequence[Part]) -> Tr
     conversation = log.prompt
     stretches = _stretches(parts)
     turns = [
-        Turn(
+        ShownMessage(
             message.role,
             message.name,
             list(_cut(message.content, stretches[index, None])),

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import secrets
-from dataclasses import replace
 from typing import Annotated, Any
 
 from fastapi import Response
@@ -16,8 +15,9 @@ from apportion_app.dashboard.pages import page_router, redirect, render
 from apportion_app.dashboard.sessions import session_of, signed_in
 from apportion_app.posted import Posted
 from apportion_app.problems import ANSWERS
-from apportion_app.submitting import plan_job
+from apportion_app.submitting import accept, planned
 from apportion_store.errors import Refusal
+from apportion_store.queue.retries import Idempotency
 
 router = page_router()
 Form = dict[str, str]
@@ -47,8 +47,9 @@ async def submit_form(call: Annotated[Call, signed_in("submit")]) -> Response:
     # A double click is one job. The same form with other text is another.
     once = "dashboard " + hashlib.sha256(form.get("nonce", secrets.token_hex()).encode() + body).hexdigest()
     try:
-        submission = await call.service.compute(plan_job, call.store, call.caller, Posted(JobRequest, body))
-        job = await call.service.intake.accept(replace(submission, idempotency_key=once))
+        job = await accept(
+            call, planned(call, Posted(JobRequest, body)), Idempotency(call.caller.tenant, once, body)
+        )
     except RequestError as error:
         culprit = next((name for start, name in _CULPRITS.items() if error.field.startswith(start)), None)
         if pasted or not culprit:

@@ -3,11 +3,11 @@
 from types import SimpleNamespace
 from typing import Annotated, Any, Literal
 
+from anyio import to_thread
 from fastapi import APIRouter, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import BaseModel
 from redis import RedisError
-from sqlalchemy import select
 
 from apportion.backends.declarations import Offer
 from apportion.games.registry import describe_estimators
@@ -16,9 +16,7 @@ from apportion_app.problems import problems
 from apportion_app.responses import download
 from apportion_app.service import Service
 from apportion_store import metrics
-from apportion_store.errors import Unavailable
 from apportion_store.queue.dispatch import live_workers
-from apportion_store.tables import tenants
 from apportion_store.times import timestamp
 
 router = APIRouter(tags=["deployment"])
@@ -70,17 +68,12 @@ async def get_health() -> Health:
 
 
 @router.get("/readyz", responses={503: {"model": Readiness}})
-def get_readiness(request: Request, response: Response) -> Readiness:
-    """503 unless the database, Redis and at least one worker answer."""
+async def get_readiness(request: Request, response: Response) -> Readiness:
+    """503 unless the database takes a write, and Redis and at least one worker answer."""
     service: Service = request.app.state.service
-    state = Readiness(database=True, redis=True, workers=0)
+    state = Readiness(database=await service.write_probe.succeeds(), redis=True, workers=0)
     try:
-        with service.store.database.read() as connection:
-            connection.scalar(select(tenants.c.name).limit(1))
-    except Unavailable:
-        state.database = False
-    try:
-        state.workers = live_workers(service.redis)
+        state.workers = await to_thread.run_sync(live_workers, service.redis)
     except RedisError:
         state.redis = False
     response.status_code = 200 if state.database and state.workers else 503

@@ -15,7 +15,6 @@ from apportion_app.responses import job_response
 from apportion_app.views import JobView
 from apportion_store.archive import erasure
 from apportion_store.archive.access import Action, read_access_log
-from apportion_store.archive.search import Filter
 from apportion_store.times import timestamp
 
 router = APIRouter(tags=["erasure"], route_class=PostedRoute, responses=problems(401, 403, 422, 503))
@@ -52,8 +51,8 @@ async def erase_matching_jobs(
     body: Annotated[Posted[ErasureRequest], Body()], call: Annotated[Call, needs("erase")]
 ) -> erasure.Report:
     """Erase every job with this metadata, except those under a legal hold. It is safe to repeat."""
-    wanted = Filter(metadata=(await call.service.compute(body.parse)).metadata)
-    return await to_thread.run_sync(erasure.erase_matching, call.store, call.caller, wanted)
+    asked = await call.compute(call.service.planners, body.parse)
+    return await to_thread.run_sync(erasure.erase_matching, call.store, call.caller, asked.metadata)
 
 
 @router.put("/v1/jobs/{job_id}/hold", response_model=JobView, responses=problems(404, 410))

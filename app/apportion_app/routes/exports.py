@@ -2,23 +2,21 @@
 
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query, Response
-from fastapi.responses import StreamingResponse
 from pydantic_core import to_json
 
 from apportion_app.auth import Call, needs
 from apportion_app.filters import FilterQuery
 from apportion_app.problems import problems
-from apportion_app.responses import JSON_LINES, download
+from apportion_app.responses import JSON_LINES, download, streamed
 from apportion_app.spreadsheets import csv_pieces
-from apportion_app.views import view
+from apportion_app.views import DamagedRecord, listed
 from apportion_store.archive.access import log_access
 from apportion_store.archive.manifests import read_manifests
 from apportion_store.archive.search import pages
-from apportion_store.errors import Erased
+from apportion_store.errors import Damaged, Erased
 from apportion_store.jobs import Job, read_part
 
 router = APIRouter(
@@ -53,32 +51,45 @@ Export = Annotated[ExportQuery, Query()]
 
 @router.get("/jobs")
 def export_jobs(query: Export, call: Annotated[Call, needs("manifests")]) -> Response:
-    found = pages(call.store, call.caller.tenant, query.filter())
-    return _stream("jobs", query, _JOB_COLUMNS, ([view(job, call.caller) for job in page] for page in found))
+    found = pages(call.store, call.caller.tenant, query.filter(call.caller))
+    return _stream(
+        call, "jobs", query, _JOB_COLUMNS, ([listed(job, call.caller) for job in page] for page in found)
+    )
 
 
 @router.get("/manifests")
 def export_manifests(query: Export, call: Annotated[Call, needs("manifests")]) -> Response:
-    found = pages(call.store, call.caller.tenant, query.filter(finished_only=True))
-    return _stream(
-        "manifests", query, _MANIFEST_COLUMNS, (read_manifests(call.store, page) for page in found)
-    )
+    found = pages(call.store, call.caller.tenant, query.filter(call.caller, finished_only=True))
+    return _stream(call, "manifests", query, _MANIFEST_COLUMNS, (_manifests(call, page) for page in found))
 
 
 @router.get("/values")
 def export_values(query: Export, call: Annotated[Call, needs("read")]) -> Response:
     """A row for each player of each job that has a result."""
-    found = pages(call.store, call.caller.tenant, query.filter(finished_only=True))
-    return _stream("values", query, _VALUE_COLUMNS, _values(call, found))
+    found = pages(call.store, call.caller.tenant, query.filter(call.caller, finished_only=True))
+    return _stream(call, "values", query, _VALUE_COLUMNS, _values(call, found))
 
 
-def _values(call: Call, found: Iterable[list[Job]]) -> Iterator[list[dict[str, Any]]]:
+def _manifests(call: Call, page: list[Job]) -> list[Mapping[str, Any]]:
+    return [
+        DamagedRecord(job_id=job.id, damage=str(one)) if isinstance(one, Damaged) else one
+        for job, one in zip(page, read_manifests(call.store, page), strict=True)
+    ]
+
+
+def _values(call: Call, found: Iterable[list[Job]]) -> Iterator[Sequence[Mapping[str, Any]]]:
     for page in found:
         readable = [job for job in page if job.status == "succeeded" and not job.erased_at]
         log_access(call.store, call.caller, "export", readable)
         for job in readable:
-            with suppress(Erased):
+            try:
                 yield _player_rows(job, json.loads(read_part(call.store, job, "result")))
+            except Erased:
+                continue
+            except (Damaged, ValueError, LookupError, TypeError):
+                yield [
+                    DamagedRecord(job_id=job.id, damage="its result cannot be read; restore it from a backup")
+                ]
 
 
 def _player_rows(job: Job, result: dict[str, Any]) -> list[dict[str, Any]]:
@@ -92,10 +103,14 @@ def _player_rows(job: Job, result: dict[str, Any]) -> list[dict[str, Any]]:
 
 
 def _stream(
-    name: str, query: ExportQuery, columns: Sequence[str], batches: Iterable[Sequence[Mapping[str, Any]]]
+    call: Call,
+    name: str,
+    query: ExportQuery,
+    columns: Sequence[str],
+    batches: Iterable[Sequence[Mapping[str, Any]]],
 ) -> Response:
     headers = {"Content-Disposition": f'attachment; filename="{name}.{query.format}"'}
     if query.format == "csv":
-        return StreamingResponse(csv_pieces(columns, batches), headers=headers, media_type="text/csv")
+        return streamed(call, csv_pieces([*columns, "damage"], batches), "text/csv", headers)
     lines = (b"".join(to_json(row) + b"\n" for row in rows) for rows in batches)
-    return StreamingResponse(lines, headers=headers, media_type=JSON_LINES)
+    return streamed(call, lines, JSON_LINES, headers)

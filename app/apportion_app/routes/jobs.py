@@ -16,14 +16,14 @@ from apportion.schema.snapshot import shown_as
 from apportion_app.auth import Call, needs
 from apportion_app.bodies import JobForms, JobRequest
 from apportion_app.posted import Posted, PostedRoute
-from apportion_app.problems import problems
+from apportion_app.problems import Unauthenticated, problems
 from apportion_app.responses import Prefer, as_preferred, job_response
-from apportion_app.submitting import IdempotencyKey, accept, plan_job
+from apportion_app.submitting import IdempotencyKey, accept, accepted_response, planned
 from apportion_app.views import JobView, view
 from apportion_store.errors import Unavailable
 from apportion_store.jobs import FINAL, Job
-from apportion_store.keys import authenticate
 from apportion_store.queue.ending import cancel
+from apportion_store.queue.retries import Idempotency
 
 router = APIRouter(tags=["jobs"], route_class=PostedRoute, responses=problems(401, 403, 422, 503))
 
@@ -47,15 +47,14 @@ async def submit_job(
     body: JobBody, call: Annotated[Call, needs("submit")], key: IdempotencyKey = None, prefer: Prefer = None
 ) -> Response:
     """A job that gets a 202 is on disk, and reaches exactly one final state."""
-    return await accept(
-        call, await call.service.compute(plan_job, call.store, call.caller, body), key, prefer
-    )
+    idempotency = Idempotency(call.caller.tenant, key, body.content) if key else None
+    return await accepted_response(call, await accept(call, planned(call, body), idempotency), prefer)
 
 
 @router.post("/v1/plans", responses=problems(413))
 async def plan_job_only(body: JobBody, call: Annotated[Call, needs("submit")]) -> PlanSummary:
     """What this job would do and cost. Nothing is stored, and no model is called."""
-    return (await call.service.compute(plan_job, call.store, call.caller, body)).plan
+    return (await planned(call, body)).plan
 
 
 @router.post("/v1/jobs/{job_id}/cancel", response_model=JobView, responses=problems(404))
@@ -78,8 +77,8 @@ async def follow_job(job_id: str, call: Annotated[Call, needs("status")]) -> Res
 async def job_events(call: Call, job: Job) -> AsyncIterator[bytes]:
     """Ends with the job, or when the key is revoked."""
     shown, sent_at = None, time.monotonic()
-    with suppress(Unavailable):
-        while await call.service.look_up(authenticate, call.key_digest):
+    with suppress(Unavailable, Unauthenticated):
+        while True:
             if job != shown:
                 data = to_json(view(job, call.caller)).decode()
                 yield format_sse_event(data_str=data, event=job.status if job.finished else "progress")
@@ -91,3 +90,4 @@ async def job_events(call: Call, job: Job) -> AsyncIterator[bytes]:
                 return
             await asyncio.sleep(0.2)
             job = await call.job(job.id)
+            await call.confirm()

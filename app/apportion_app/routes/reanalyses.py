@@ -8,22 +8,22 @@ from fastapi import APIRouter, Body, Response
 
 from apportion.games.ledger import Ledger
 from apportion.reanalysis import derive
-from apportion.schema.parsing import parse
 from apportion.schema.request import posted_snapshot
 from apportion_app.auth import Call, needs
-from apportion_app.bodies import Handling, JobRequest, ReanalysisRequest
+from apportion_app.bodies import Handling, ReanalysisRequest
 from apportion_app.posted import Posted, PostedRoute
 from apportion_app.problems import problems
 from apportion_app.responses import Prefer
-from apportion_app.submitting import IdempotencyKey, accept, submission_for
+from apportion_app.submitting import IdempotencyKey, accept, accepted_response, submission_for
 from apportion_app.views import JobView
 from apportion_store.archive.access import log_access
-from apportion_store.archive.manifests import read_manifests
+from apportion_store.archive.manifests import read_manifest
 from apportion_store.core import Store
 from apportion_store.errors import NoResult
 from apportion_store.jobs import Job, read_ledger, read_part, require_success, split_lines
 from apportion_store.keys import Caller
 from apportion_store.plans import stored_plan
+from apportion_store.queue.retries import Idempotency
 from apportion_store.queue.submission import Submission
 
 router = APIRouter(tags=["jobs"], route_class=PostedRoute, responses=problems(401, 403, 422, 503))
@@ -44,8 +44,9 @@ async def reanalyze_job(
 ) -> Response:
     """A job that starts from this one's ledger: another estimand or value function, or a larger budget."""
     parent = await call.job(job_id)
-    submission = await call.service.compute(plan_reanalysis, call.store, call.caller, parent, body)
-    return await accept(call, submission, key, prefer)
+    idempotency = Idempotency(call.caller.tenant, key, body.content, parent.id) if key else None
+    planning = call.compute(call.service.planners, plan_reanalysis, call.store, call.caller, parent, body)
+    return await accepted_response(call, await accept(call, planning, idempotency), prefer)
 
 
 def plan_reanalysis(store: Store, caller: Caller, parent: Job, body: Posted[ReanalysisRequest]) -> Submission:
@@ -53,17 +54,18 @@ def plan_reanalysis(store: Store, caller: Caller, parent: Job, body: Posted[Rean
     asked = body.parse()
     require_success(parent)
     parent_plan = stored_plan(store, parent)
-    if not read_manifests(store, [parent])[0]["ledger_kept"]:
+    if not read_manifest(store, parent)["ledger_kept"]:
         raise NoResult('this job kept no ledger (`archive.path` was ""); submit it again instead')
     plan, lines = derive(
         parent_plan, Ledger(split_lines(read_ledger(store, parent))), asked.explanation, store.settings
     )
+    metadata = parent.read_metadata() if asked.metadata is None else asked.metadata
     whole = {
         "snapshot": posted_snapshot(read_part(store, parent, "request")),
         "config": plan.config.model_dump(mode="json"),
-        "metadata": parent.read_metadata() if asked.metadata is None else asked.metadata,
+        "metadata": metadata,
         **asked.model_dump(include=set(Handling.model_fields), exclude_none=True),
     }
-    submission = submission_for(store, caller, json.dumps(whole).encode(), parse(JobRequest, whole), plan)
+    submission = submission_for(store, caller, json.dumps(whole).encode(), asked, metadata, plan)
     log_access(store, caller, "reanalyze", [parent])
     return replace(submission, parent_id=parent.id, ledger=lines)

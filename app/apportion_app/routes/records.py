@@ -4,7 +4,6 @@ from typing import Annotated
 
 from anyio import to_thread
 from fastapi import APIRouter, Response
-from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, Field
 from pydantic_core import to_json
 
@@ -12,12 +11,21 @@ from apportion.schema.result import Result
 from apportion_app.auth import Call, needs
 from apportion_app.bodies import JobForms
 from apportion_app.problems import problems
-from apportion_app.responses import JSON, JSON_LINES, NOT_MODIFIED, Prefer, as_preferred, download, tagged
+from apportion_app.responses import (
+    JSON,
+    JSON_LINES,
+    NOT_MODIFIED,
+    Prefer,
+    as_preferred,
+    download,
+    streamed,
+    tagged,
+)
 from apportion_store.archive.access import disclose
 from apportion_store.archive.bundles import write_bundle
-from apportion_store.archive.chain import read_chain, signed_head
-from apportion_store.archive.manifests import Manifest, read_envelope, read_manifests
-from apportion_store.archive.verification import Verification
+from apportion_store.archive.chain import read_envelopes, signed_head
+from apportion_store.archive.manifests import Manifest, read_envelope, read_manifest
+from apportion_store.archive.verification import Verification, verify_job
 
 router = APIRouter(tags=["archive"], responses=problems(401, 403, 503))
 _OF_A_JOB = problems(404, 409, 422)
@@ -55,7 +63,7 @@ def get_request(job_id: str, call: Annotated[Call, needs("read")]) -> Response:
 @router.get("/v1/jobs/{job_id}/manifest", response_model=Manifest, responses=_OF_A_JOB | NOT_MODIFIED)
 def get_manifest(job_id: str, call: Annotated[Call, needs("manifests")]) -> Response:
     """Everything that determined the result. Callers' free text appears only as salted digests."""
-    return tagged(call.request, to_json(read_manifests(call.store, [call.job_now(job_id)])[0]))
+    return tagged(call.request, to_json(read_manifest(call.store, call.job_now(job_id))))
 
 
 @router.get("/v1/jobs/{job_id}/envelope", response_model=Envelope, responses=_OF_A_JOB | NOT_MODIFIED)
@@ -66,8 +74,8 @@ def get_envelope(job_id: str, call: Annotated[Call, needs("manifests")]) -> Resp
 
 @router.get("/v1/jobs/{job_id}/verification", responses=_OF_A_JOB)
 async def get_verification(job_id: str, call: Annotated[Call, needs("manifests")]) -> Verification:
-    """The service's own check of the signature, the chain, the stored files and the values."""
-    return await call.service.verify(await call.job(job_id))
+    """The service's own check of the signature, chain, stored files and values, and the job's facts."""
+    return await call.compute(call.service.readers, verify_job, call.store, await call.job(job_id))
 
 
 @router.get(
@@ -78,7 +86,7 @@ async def get_verification(job_id: str, call: Annotated[Call, needs("manifests")
 async def get_bundle(job_id: str, call: Annotated[Call, needs("read")]) -> Response:
     """A zip that `apportion verify` checks offline."""
     job = await call.job(job_id)
-    bundle = await call.service.compute(write_bundle, call.store, call.caller, job)
+    bundle = await call.compute(call.service.readers, write_bundle, call.store, call.caller, job)
     headers = {"Content-Disposition": f'attachment; filename="{job.id}.zip"', "Cache-Control": "no-store"}
     return Response(bundle, headers=headers, media_type="application/zip")
 
@@ -86,9 +94,7 @@ async def get_bundle(job_id: str, call: Annotated[Call, needs("read")]) -> Respo
 @router.get("/v1/chain", response_class=Response, responses=download(JSON_LINES))
 def get_chain(call: Annotated[Call, needs("manifests")]) -> Response:
     """Every envelope of your tenant in order, one a line, for `apportion verify-chain`."""
-    pages = read_chain(call.store, call.caller.tenant)
-    lines = (b"".join(record.envelope + b"\n" for record in page) for page in pages)
-    return StreamingResponse(lines, media_type=JSON_LINES)
+    return streamed(call, read_envelopes(call.store, call.caller.tenant), JSON_LINES)
 
 
 @router.get("/v1/chain/head", response_model=Envelope)

@@ -3,8 +3,10 @@
 import time
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
+from pydantic_core import from_json
 from sqlalchemy import Connection, bindparam, select
 
 from apportion_store.archive.envelopes import HEAD, Json, envelope, link, serialize, statement
@@ -29,12 +31,28 @@ class Record(NamedTuple):
     def payload(self) -> bytes:
         try:
             return zlib.decompress(self.compressed)
-        except zlib.error:
-            raise Damaged(f"record {self.position} has been changed; restore it from a backup") from None
+        except (zlib.error, TypeError):
+            raise self._damage from None
 
     @property
     def envelope(self) -> bytes:
+        if not isinstance(self.signature, bytes):
+            raise self._damage
         return envelope(self.payload, self.key_id, self.signature)
+
+    def predicate(self, predicate_type: str, job_id: str) -> Json:
+        """What it says, if it is this kind of record and about this job. The signature is not checked."""
+        with suppress(ValueError, LookupError, TypeError):
+            signed = from_json(self.payload)
+            predicate: Json = signed["predicate"]
+            said = signed["predicateType"], predicate["job_id"], predicate["chain"]["position"]
+            if said == (predicate_type, job_id, self.position):
+                return predicate
+        raise self._damage
+
+    @property
+    def _damage(self) -> Damaged:
+        return Damaged(f"record {self.position} has been changed or moved; restore it from a backup")
 
 
 def append_record(store: Store, connection: Connection, tenant: str, draft: Json) -> int:
@@ -67,6 +85,16 @@ def read_chain(store: Store, tenant: str) -> Iterator[list[Record]]:
             return
         yield page
         position = page[-1].position
+
+
+def read_envelopes(store: Store, tenant: str) -> Iterator[bytes]:
+    """One a line, a page at a time. An unreadable record is left out, and `prove_chain` names the gap."""
+    for page in read_chain(store, tenant):
+        lines = []
+        for record in page:
+            with suppress(Damaged):
+                lines.append(record.envelope + b"\n")
+        yield b"".join(lines)
 
 
 def signed_head(store: Store, tenant: str) -> bytes:

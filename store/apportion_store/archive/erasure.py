@@ -1,17 +1,20 @@
 """Erasure removes a job's text and secret, and those of the jobs derived from it. Signed records stay."""
 
 import time
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import takewhile
 
 from sqlalchemy import Connection
 
+from apportion.schema.snapshot import Scalar
 from apportion_store.archive.access import record_access
 from apportion_store.archive.chain import append_record, record_at
 from apportion_store.archive.envelopes import ERASURE, link, statement
 from apportion_store.archive.search import Filter, pages
 from apportion_store.core import Store
-from apportion_store.errors import Erased, OnHold
+from apportion_store.errors import Damaged, Erased, OnHold
 from apportion_store.jobs import JOBS, Job, job_by_number, update_job
 from apportion_store.keys import Caller
 from apportion_store.queue.ending import cancel
@@ -25,25 +28,37 @@ _UNERASED = JOBS.join(contents, contents.c.number == jobs.c.number).order_by(con
 
 @dataclass
 class Report:
+    """Every job that matched, and every job derived from one, is in one of the two."""
+
     erased: list[str] = field(default_factory=list)
     held: list[str] = field(default_factory=list)
 
 
 def erase_job(store: Store, caller: Caller, job: Job) -> None:
-    if _erase(store, job, caller.key_id) is None:
+    if _erase(store, job, caller.key_id, all_or_none=True).held:
         raise OnHold("this job, or one derived from it, is under a legal hold; an admin must lift it first")
     store.database.scrub()
 
 
-def erase_matching(store: Store, caller: Caller, wanted: Filter) -> Report:
-    report = Report()
-    for page in pages(store, caller.tenant, wanted):
-        for job in page:
-            erased = _erase(store, job, caller.key_id)
-            report.held += [job.id] if erased is None else []
-            report.erased += erased or []
+def erase_matching(store: Store, caller: Caller, metadata: Mapping[str, Scalar]) -> Report:
+    reports = [
+        _erase(store, job, caller.key_id)
+        for page in pages(store, caller.tenant, Filter(metadata=metadata))
+        for job in page
+        if not _has_other_text(job, metadata)
+    ]
     store.database.scrub()
-    return report
+    erased = dict.fromkeys(job_id for one in reports for job_id in one.erased)
+    held = dict.fromkeys(job_id for one in reports for job_id in one.held if job_id not in erased)
+    return Report(list(erased), list(held))
+
+
+def _has_other_text(job: Job, metadata: Mapping[str, Scalar]) -> bool:
+    """The search takes "2" and "2.0" for one number. Where both are text, they name two things."""
+    with suppress(Damaged, Erased):
+        pairs = [(value, metadata.get(name)) for name, value in job.read_metadata().items()]
+        return any(isinstance(own, str) and isinstance(asked, str) and own != asked for own, asked in pairs)
+    return False
 
 
 def erase_expired(store: Store) -> None:
@@ -60,7 +75,7 @@ def erase_expired(store: Store) -> None:
         if not (expired := list(takewhile(lambda job: job.created_at < cutoff, oldest))):
             break
         for job in expired:
-            erased |= bool(_erase(store, job, key_id=None))
+            erased |= bool(_erase(store, job, key_id=None).erased)
         after = expired[-1].number
     if erased:
         store.database.scrub()
@@ -76,25 +91,29 @@ def set_hold(store: Store, caller: Caller, job: Job, on_hold: bool) -> Job:
         return job_by_number(connection, job.number)
 
 
-def _erase(store: Store, job: Job, key_id: str | None) -> list[str] | None:
-    """The ids erased, or None under a hold. A caller cancels unfinished jobs; retention waits."""
+def _erase(store: Store, job: Job, key_id: str | None, *, all_or_none: bool = False) -> Report:
+    """A hold spares its job and that job's ancestors. A caller cancels unfinished jobs; retention waits."""
     while True:
         with store.database.write() as connection:
             lock_tenant(connection, job.tenant)
             family = [member for member in _family(connection, job) if not member.erased_at]
-            if any(member.on_hold for member in family):
-                return None
-            if not (unfinished := [member for member in family if not member.finished]):
-                for member in family:
+            spared: set[str | None] = set()
+            for member in reversed(family):
+                if member.on_hold or member.id in spared:
+                    spared |= {member.id, member.parent_id}
+            free = [] if spared and all_or_none else [member for member in family if member.id not in spared]
+            if not (unfinished := [member for member in free if not member.finished]):
+                for member in free:
                     _destroy(store, connection, member, key_id)
-                return [member.id for member in family]
+                return Report([one.id for one in free], [one.id for one in family if one.id in spared])
         if key_id is None:
-            return []
+            return Report()
         for member in unfinished:
             cancel(store, member)
 
 
 def _family(connection: Connection, job: Job) -> list[Job]:
+    """The job and all that derive from it, parents before their children."""
     family = [job_by_number(connection, job.number)]
     for member in family:
         family.extend(map(Job._make, connection.execute(JOBS.where(jobs.c.parent_id == member.id))))
@@ -103,14 +122,17 @@ def _family(connection: Connection, job: Job) -> list[Job]:
 
 def _destroy(store: Store, connection: Connection, job: Job, key_id: str | None) -> None:
     now = time.time()
-    manifest = record_at(connection, job.tenant, job.manifest_position)
-    subject = {"name": "manifest", "digest": {"sha256": link(manifest.payload)}}
+    manifest = b""
+    # A damaged record is no reason to keep the text.
+    with suppress(Damaged):
+        manifest = record_at(connection, job.tenant, job.manifest_position).payload
+    subject = {"name": "manifest", "digest": {"sha256": link(manifest)}}
     reason = "request" if key_id else "retention"
     erasure = {"job_id": job.id, "erased_at": timestamp(now), "reason": reason, "key_id": key_id}
     position = append_record(store, connection, job.tenant, statement(ERASURE, [subject], erasure))
-    update_job(
-        connection, job.number, erased_at=now, erasure_position=position, metadata=None, error_message=None
-    )
+    # A built-in model goes by the name that the caller gave it.
+    without_text = {"metadata": None, "error_message": None, "model": job.queue}
+    update_job(connection, job.number, erased_at=now, erasure_position=position, **without_text)
     connection.execute(
         job_secrets.update().where(job_secrets.c.number == job.number).values(secret=ERASED_SECRET)
     )

@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field
-from pydantic_core import from_json
 from sqlalchemy import Connection
 
 from apportion.games.ledger import Ledger
@@ -14,8 +13,9 @@ from apportion.provenance import Provenance, provenance
 from apportion.schema.request import posted_snapshot
 from apportion.schema.result import PlanSummary
 from apportion_store.archive.chain import record_at
-from apportion_store.archive.envelopes import MANIFEST, Json, statement
+from apportion_store.archive.envelopes import ERASURE, MANIFEST, Json, statement
 from apportion_store.core import Store
+from apportion_store.errors import Damaged
 from apportion_store.jobs import FinalStatus, Job, require_finished
 from apportion_store.secret import salted_digest
 from apportion_store.times import timestamp
@@ -26,6 +26,11 @@ SCHEMA_VERSION = 1
 class ManifestError(BaseModel):
     code: str
     message: str = Field(description="A salted digest.")
+
+
+class ManifestProgress(BaseModel):
+    evaluated: int
+    planned: int
 
 
 class ChainLink(BaseModel):
@@ -55,6 +60,8 @@ class Manifest(Provenance):
     created_at: str
     started_at: str | None
     finished_at: str
+    deadline_at: str | None = None
+    progress: ManifestProgress | None = Field(None, description="Absent from manifests of 0.1.0.")
     ledger_kept: bool
     digests: dict[str, str] = Field(
         description="Of the snapshot, metadata, request, plan, ledger and result."
@@ -70,6 +77,26 @@ def canonical(value: Any) -> str:
     return json.dumps(value, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
 
 
+def metadata_digest(job: Job) -> str:
+    return job.secret.digest(canonical(job.read_metadata()))
+
+
+def job_facts(job: Job) -> Json:
+    """The manifest's keys that repeat the job's row as it stands."""
+    return {
+        "job_id": job.id,
+        "tenant": job.tenant,
+        "key_id": job.key_id,
+        "parent_id": job.parent_id,
+        "status": job.status,
+        "created_at": timestamp(job.created_at),
+        "started_at": timestamp(job.started_at),
+        "finished_at": timestamp(job.finished_at),
+        "deadline_at": timestamp(job.deadline_at),
+        "progress": {"evaluated": job.evaluated, "planned": job.planned},
+    }
+
+
 def draft_statement(
     job: Job, plan: PlanSummary, ledger: Ledger, files: Mapping[str, Sequence[bytes]]
 ) -> Json:
@@ -82,20 +109,13 @@ def draft_statement(
     error = job.error_code and {"code": job.error_code, "message": secret.digest(job.read_error() or "")}
     manifest = {
         "schema_version": SCHEMA_VERSION,
-        "job_id": job.id,
-        "tenant": job.tenant,
-        "key_id": job.key_id,
-        "parent_id": job.parent_id,
-        "status": job.status,
+        **job_facts(job),
         "error": error,
-        "created_at": timestamp(job.created_at),
-        "started_at": timestamp(job.started_at),
-        "finished_at": timestamp(job.finished_at),
         **provenance(plan, ledger, secret.digest).model_dump(mode="json"),
         "ledger_kept": plan.config.explanation.archive.path is None,
         "digests": {
             "snapshot": secret.digest(canonical(snapshot)),
-            "metadata": secret.digest(canonical(job.read_metadata())),
+            "metadata": metadata_digest(job),
             **{name.partition(".")[0]: f"hmac-sha256:{digest}" for name, digest in digests.items()},
         },
     }
@@ -105,16 +125,29 @@ def draft_statement(
 def manifest_of(connection: Connection, job: Job) -> Json:
     """The signed predicate. An erased job's also has `erasure`, the predicate of that later record."""
     require_finished(job)
-    manifest: Json = from_json(record_at(connection, job.tenant, job.manifest_position).payload)["predicate"]
+    manifest = record_at(connection, job.tenant, job.manifest_position).predicate(MANIFEST, job.id)
     if job.erasure_position:
-        erasure = record_at(connection, job.tenant, job.erasure_position)
-        manifest["erasure"] = from_json(erasure.payload)["predicate"]
+        manifest["erasure"] = record_at(connection, job.tenant, job.erasure_position).predicate(
+            ERASURE, job.id
+        )
     return manifest
 
 
-def read_manifests(store: Store, jobs: Sequence[Job]) -> list[Json]:
+def read_manifest(store: Store, job: Job) -> Json:
     with store.database.read() as connection:
-        return [manifest_of(connection, job) for job in jobs]
+        return manifest_of(connection, job)
+
+
+def read_manifests(store: Store, jobs: Sequence[Job]) -> list[Json | Damaged]:
+    """For a list, in which one damaged record must hide no other."""
+    found: list[Json | Damaged] = []
+    with store.database.read() as connection:
+        for job in jobs:
+            try:
+                found.append(manifest_of(connection, job))
+            except Damaged as damage:
+                found.append(damage)
+    return found
 
 
 def read_envelope(store: Store, job: Job) -> bytes:

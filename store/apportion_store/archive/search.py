@@ -7,8 +7,9 @@ from typing import Any, TypeVarTuple
 from sqlalchemy import ColumnElement, Connection, Select, exists, func, select
 
 from apportion_store.core import Store
-from apportion_store.jobs import FINAL, JOBS, Job, id_prefix, tag
+from apportion_store.jobs import FINAL, JOBS, Job, id_prefix
 from apportion_store.tables import jobs, tags
+from apportion_store.tags import matching_tags
 
 Columns = TypeVarTuple("Columns")
 
@@ -69,13 +70,13 @@ def search(store: Store, tenant: str, wanted: Filter, cursor: str | None = None,
             return Page([], None)
         if wanted.metadata:
             query = query.where(jobs.c.category.in_(categories)) if categories else query
-            query = window.of(_having(query, tenant, wanted.metadata), tags.c.job_id)
+            queries = [window.of(one, tags.c.job_id) for one in _having(query, tenant, wanted.metadata)]
         elif categories:
-            numbers = _in_categories(connection, categories, window)
-            query = query.where(jobs.c.number.in_(numbers)).order_by(jobs.c.id.desc())
+            queries = [query.where(jobs.c.number.in_(_in_categories(connection, categories, window)))]
         else:
-            query = window.of(query)
-        found = [Job._make(row) for row in connection.execute(query)]
+            queries = [window.of(query)]
+        found = [Job._make(row) for one in queries for row in connection.execute(one)]
+    found.sort(key=lambda job: job.id, reverse=True)
     return Page(found[:limit], found[limit - 1].id if len(found) > limit else None)
 
 
@@ -107,10 +108,11 @@ def _in_categories(connection: Connection, categories: Sequence[str], window: _W
     return [number for _, number in newest]
 
 
-def _having(query: Select[*Columns], tenant: str, metadata: Mapping[str, Any]) -> Select[*Columns]:
-    first, *others = (tag(tenant, "metadata", name, value) for name, value in metadata.items())
-    query = query.join(tags, tags.c.job_id == jobs.c.id).where(tags.c.digest == first)
-    for digest in others:
+def _having(query: Select[*Columns], tenant: str, metadata: Mapping[str, Any]) -> list[Select[*Columns]]:
+    """A query for each tag that matches the first entry, so that each reads its index in order."""
+    first, *others = (matching_tags(tenant, name, value) for name, value in metadata.items())
+    query = query.join(tags, tags.c.job_id == jobs.c.id)
+    for digests in others:
         also = tags.alias()
-        query = query.where(exists().where(also.c.digest == digest, also.c.job_id == jobs.c.id))
-    return query
+        query = query.where(exists().where(also.c.digest.in_(digests), also.c.job_id == jobs.c.id))
+    return [query.where(tags.c.digest == digest) for digest in first]

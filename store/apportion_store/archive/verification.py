@@ -6,7 +6,16 @@ from typing import Literal
 
 from apportion_store.archive.bundles import stored_files
 from apportion_store.archive.chain import record_at
-from apportion_store.archive.envelopes import Mismatch, TrustedKeys, link, trusted_keys, verified_payload
+from apportion_store.archive.envelopes import (
+    Json,
+    Mismatch,
+    TrustedKeys,
+    link,
+    trusted_keys,
+    verified_payload,
+)
+from apportion_store.archive.facts import check_facts
+from apportion_store.archive.manifests import manifest_of
 from apportion_store.archive.proof import CannotCheck, WrongValues, prove
 from apportion_store.core import Store
 from apportion_store.errors import Damaged, Erased
@@ -26,6 +35,8 @@ class Verification:
     """Skipped after erasure."""
     values: State
     """Recomputed from the ledger. Skipped without a result or a ledger."""
+    facts: State
+    """The job as lists and pages show it, metadata included, against its signed records."""
     signing_key_id: str | None
     fault: str | None
 
@@ -34,21 +45,25 @@ def verify_job(store: Store, job: Job) -> Verification:
     """Checks run in order until one fails. Nothing in the answer is a caller's text."""
     require_finished(job)
     keys = trusted_keys(key.pem.encode() for key in store.signer.public_keys())
-    states: dict[str, State] = dict.fromkeys(["signature", "chain", "digests", "values"], "skipped")
+    states: dict[str, State] = dict.fromkeys(["signature", "chain", "digests", "values", "facts"], "skipped")
     step, key_id, fault = "signature", None, None
     try:
-        key_id = _check_signature(store, job, keys)
+        manifest, key_id = _check_signatures(store, job, keys)
         states[step], step = "passed", "chain"
         _check_links(store, job, keys)
         states[step], step = "passed", "digests"
-        recomputed = prove(stored_files(store, job), keys).recomputed
-        states |= {"digests": "passed", "values": "passed" if recomputed else "skipped"}
-    except Erased:
-        if get_job(store, job.tenant, job.id).erasure_position is None:
-            states[step], fault = "failed", "the job's text is gone, and no erasure is on record"
-    except CannotCheck as error:
-        states |= {"digests": "passed", "values": "unavailable"}
-        fault = str(error)
+        try:
+            recomputed = prove(stored_files(store, job), keys).recomputed
+            states |= {"digests": "passed", "values": "passed" if recomputed else "skipped"}
+        except CannotCheck as error:
+            states |= {"digests": "passed", "values": "unavailable"}
+            fault = str(error)
+        except Erased:
+            if get_job(store, job.tenant, job.id).erasure_position is None:
+                raise Damaged("the job's text is gone, and no erasure is on record") from None
+        step = "facts"
+        check_facts(job, manifest)
+        states[step] = "passed"
     except (Mismatch, Damaged) as error:
         if isinstance(error, WrongValues):
             states[step], step = "passed", "values"
@@ -56,14 +71,14 @@ def verify_job(store: Store, job: Job) -> Verification:
     return Verification(verified=fault is None, **states, signing_key_id=key_id, fault=fault)
 
 
-def _check_signature(store: Store, job: Job, keys: TrustedKeys) -> str:
+def _check_signatures(store: Store, job: Job, keys: TrustedKeys) -> tuple[Json, str]:
+    """The manifest, and the id of the key that signed it."""
     with store.database.read() as connection:
-        for position in filter(None, [job.erasure_position, job.manifest_position]):
-            record = record_at(connection, job.tenant, position)
-            signed = json.loads(verified_payload(record.envelope, keys, f"record {position}"))["predicate"]
-            if (signed["job_id"], signed["chain"]["position"]) != (job.id, position):
-                raise Mismatch(f"record {position}", "belongs to another job or place")
-        return record_at(connection, job.tenant, job.manifest_position).key_id
+        record = record_at(connection, job.tenant, job.manifest_position)
+        erasures = [record_at(connection, job.tenant, job.erasure_position)] if job.erasure_position else []
+        for one in (record, *erasures):
+            verified_payload(one.envelope, keys, f"record {one.position}")
+        return manifest_of(connection, job), record.key_id
 
 
 def _check_links(store: Store, job: Job, keys: TrustedKeys) -> None:

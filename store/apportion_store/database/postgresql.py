@@ -95,6 +95,19 @@ class PostgreSQL(Database):
             connection.exec_driver_sql("SELECT pg_advisory_xact_lock(hashtext('apportion migrations'))")
             yield connection
 
+    def left_in_public(self, public_key: str) -> bool:
+        """Whether this deployment's tables are in `public`, off the `search_path`.
+
+        0.1.0 ignored a URL's options. Obeying them now would start an empty archive beside the real one.
+        """
+        astray = (
+            "SELECT to_regclass('signing_keys') IS NULL AND EXISTS (SELECT FROM information_schema.tables "
+            "WHERE table_schema = 'public' AND table_name = 'signing_keys')"
+        )
+        ours = sql.text("SELECT true FROM public.signing_keys WHERE pem = :pem")
+        with self.read() as connection:
+            return bool(connection.scalar(sql.text(astray)) and connection.scalar(ours, {"pem": public_key}))
+
     def upsert(self, table: sql.TableClause) -> postgresql.Insert:
         return postgresql.insert(table)
 

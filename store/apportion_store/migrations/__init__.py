@@ -10,12 +10,12 @@ from apportion_store.database.base import Database
 from apportion_store.errors import SetupError
 
 
-def migrate(database: Database) -> None:
+def migrate(database: Database, revision: str = "head") -> None:
     config = Config()
     config.set_main_option("script_location", str(Path(__file__).parent).replace("%", "%%"))
     with database.exclusive() as connection:
         config.attributes["connection"] = connection
         try:
-            command.upgrade(config, "head")
+            command.upgrade(config, revision)
         except CommandError as error:
             raise SetupError(f"a later release wrote this database ({error}); upgrade Apportion") from None

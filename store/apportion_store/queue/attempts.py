@@ -9,7 +9,7 @@ from sqlalchemy.sql.dml import ReturningUpdate
 from apportion_store.core import Store
 from apportion_store.errors import Fenced
 from apportion_store.jobs import Job, job_by_number, read_ledger, split_lines, update_job
-from apportion_store.queue.line import next_turn
+from apportion_store.queue.line import claimable, next_turn, pause
 from apportion_store.tables import ledger_chunks, line
 
 
@@ -43,7 +43,7 @@ class Attempt:
         renewal = leasing(self.store)
         if evaluated > self.job.evaluated:
             # -1, so that a crash after progress is not the first of a run of fruitless ones.
-            renewal = renewal.values(crashes=-1)
+            renewal = renewal.values(crashes=-1, rebuffs=0)
         with self.store.database.write() as connection:
             self.fenced(connection, renewal)
             # A commit whose acknowledgement was lost is tried again.
@@ -70,6 +70,13 @@ class Attempt:
             self.fenced(connection, waiting)
             update_job(connection, self.job.number, status="queued")
 
+    def note_rebuff(self, seconds: float, *, fruitless: bool) -> int:
+        """Rest the job's model, whose server is busy. Returns the count of fruitless attempts in a row."""
+        with self.store.database.write() as connection:
+            self.fenced(connection, line.update().values(rebuffs=line.c.rebuffs + 1 if fruitless else 0))
+            pause(self.store.database, connection, self.job.queue, seconds)
+            return connection.execute(select(line.c.rebuffs).where(self._held)).scalar_one()
+
     def fenced(self, connection: Connection, change: Update | Delete) -> None:
         """Change the job's row in `line`, or raise Fenced. The row stays locked until the commit."""
         if not connection.execute(change.where(self._held)).rowcount:
@@ -77,9 +84,9 @@ class Attempt:
 
 
 def claim(store: Store, number: int) -> Attempt | None:
-    """Start a job, unless it has ended or another worker has it."""
+    """Start a job, unless it has ended, another worker has it, or its model rests."""
     with store.database.write() as connection:
-        attempt = connection.scalar(_taking(store, number).where(line.c.lease_until.is_(None)))
+        attempt = connection.scalar(_taking(store, number).where(claimable(store.database)))
         if attempt is None:
             return None
         job = job_by_number(connection, number)

@@ -39,8 +39,7 @@ def dispatch(store: Store, queue: Queue) -> int:
 
     A job may be offered twice, but `claim` gives it to one worker.
     """
-    with store.database.read() as connection:
-        numbers = front(connection, queue.name, FRONT_LENGTH)
+    numbers = front(store.database, queue.name, FRONT_LENGTH)
     if numbers and (offered := queue.get_job_ids()) != list(numbers):
         missing = [
             Queue.prepare_data("explain", args=[number], job_id=job_id, ttl=_FORGOTTEN_AFTER_SECONDS)

@@ -1,23 +1,44 @@
 """The order in which a model's jobs run: tenants take turns, and each keeps its own order."""
 
-from sqlalchemy import Connection, exists, select
+from sqlalchemy import ColumnElement, Connection, Select, bindparam, exists, select
 
-from apportion_store.tables import jobs, line
+from apportion_store.database.base import Database
+from apportion_store.tables import jobs, line, pauses
 
 # Between one tenant's jobs, which leaves room for a newcomer.
 STEP = 2
 _WAITING = line.c.lease_until.is_(None)
+# Built once, because every submission runs it.
+_TURNS = select(line.c.turn).where(line.c.queue == bindparam("queue")).limit(1)
+_ENDS = select(
+    _TURNS.where(_WAITING).order_by(line.c.turn).scalar_subquery(),
+    _TURNS.where(line.c.tenant == bindparam("tenant")).order_by(line.c.turn.desc()).scalar_subquery(),
+)
 
 
 def next_turn(connection: Connection, queue: str, tenant: str) -> int:
     """Behind the tenant's own jobs. A tenant with none comes second in line, however long the line is."""
-    turns = select(line.c.turn).where(line.c.queue == queue).limit(1)
-    head = connection.scalar(turns.where(_WAITING).order_by(line.c.turn))
-    own_last = connection.scalar(turns.where(line.c.tenant == tenant).order_by(line.c.turn.desc()))
+    head, own_last = connection.execute(_ENDS, {"queue": queue, "tenant": tenant}).one()
     return max((head or 0) + 1, (own_last or 0) + STEP)
 
 
-def front(connection: Connection, queue: str, count: int) -> dict[str, int]:
+def claimable(database: Database) -> ColumnElement[bool]:
+    """Of a row in `line`: no worker has it, and its model does not rest."""
+    return _WAITING & line.c.queue.not_in(_resting(database))
+
+
+def pause(database: Database, connection: Connection, queue: str, seconds: float) -> None:
+    """Let no worker start this model's jobs for that long."""
+    until = database.now + seconds
+    insert = database.upsert(pauses).values(queue=queue, until=until)
+    connection.execute(
+        insert.on_conflict_do_update(
+            index_elements=["queue"], set_={"until": until}, where=pauses.c.until < until
+        )
+    )
+
+
+def front(database: Database, queue: str, count: int) -> dict[str, int]:
     """The next jobs' numbers by id, in order."""
     query = (
         select(jobs.c.id, line.c.number)
@@ -26,14 +47,25 @@ def front(connection: Connection, queue: str, count: int) -> dict[str, int]:
         .order_by(line.c.turn, line.c.number)
         .limit(count)
     )
-    return dict(connection.execute(query).all())
+    with database.read() as connection:
+        return (
+            {}
+            if queue in connection.scalars(_resting(database)).all()
+            else dict(connection.execute(query).all())
+        )
 
 
 def queues_in_use(connection: Connection) -> set[str]:
     return set(connection.scalars(select(line.c.queue).distinct()))
 
 
-def someone_waits(connection: Connection, queues: list[str], tenant: str) -> bool:
+def someone_waits(database: Database, queues: list[str], tenant: str) -> bool:
     """Is there a job to make way for? A tenant's jobs that have all had a turn run to their ends instead."""
     rival = (line.c.tenant != tenant) | (line.c.attempt == 0)
-    return bool(connection.scalar(select(exists().where(line.c.queue.in_(queues), _WAITING, rival))))
+    with database.read() as connection:
+        awake = set(queues) - set(connection.scalars(_resting(database)))
+        return bool(connection.scalar(select(exists().where(line.c.queue.in_(awake), _WAITING, rival))))
+
+
+def _resting(database: Database) -> Select[str]:
+    return select(pauses.c.queue).where(pauses.c.until > database.now)

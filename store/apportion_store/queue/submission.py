@@ -3,23 +3,29 @@
 import json
 import os
 import time
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, TableClause
 
 from apportion.errors import RequestError
-from apportion.schema.parsing import decode
 from apportion.schema.result import PlanSummary
 from apportion_store.core import Store
 from apportion_store.errors import Backlog, Erased, Refusal
-from apportion_store.jobs import Job, find_job, id_prefix, part_of, tag
+from apportion_store.jobs import Job, find_job, id_prefix
 from apportion_store.keys import Caller
 from apportion_store.queue.line import STEP, next_turn
+from apportion_store.queue.retries import Idempotency, first_job
 from apportion_store.secret import SECRET_BYTES, Secret
 from apportion_store.tables import contents, job_secrets, jobs, ledger_chunks, line, tags
+from apportion_store.tags import tag
 from apportion_store.tenants import lock_tenant, update_tenant
+
+Rows = defaultdict[TableClause, list[dict[str, Any]]]
+"""Still to be inserted, each table's in one statement."""
+_NEW_SECRET = job_secrets.insert().returning(job_secrets.c.number)
 
 
 @dataclass(frozen=True)
@@ -29,7 +35,7 @@ class Submission:
     plan: PlanSummary
     queue: str
     metadata: dict[str, Any] = field(default_factory=dict)
-    idempotency_key: str | None = None
+    idempotency: Idempotency | None = None
     deadline_seconds: float | None = None
     webhook: str | None = None
     parent_id: str | None = None
@@ -41,44 +47,33 @@ def submit(store: Store, submissions: Sequence[Submission]) -> list[Job | Refusa
     """Commit them together. Each gets its job, the one that its idempotency key names, or its refusal."""
     outcomes: list[Job | Refusal | RequestError] = []
     turns: dict[tuple[str, str], int] = {}
+    rows: Rows = defaultdict(list)
     with store.database.write() as connection:
         names = sorted({submission.caller.tenant for submission in submissions})
         unfinished = {name: lock_tenant(connection, name).unfinished for name in names}
         for submission in submissions:
             tenant = submission.caller.tenant
             try:
-                job = _replay(connection, submission)
+                job = None
+                if submission.idempotency:
+                    # The first job may be in this very batch.
+                    _insert(connection, rows)
+                    job = first_job(connection, submission.idempotency)
                 if job is None:
                     _check_admissible(
                         connection, submission, store.settings.max_unfinished_jobs, unfinished[tenant]
                     )
                     place = submission.queue, tenant
                     turns[place] = turns[place] + STEP if place in turns else next_turn(connection, *place)
-                    job = _insert(connection, submission, turns[place])
+                    job = _new_job(connection, submission, turns[place], rows)
                     unfinished[tenant] += 1
                 outcomes.append(job)
             except (Refusal, RequestError) as refusal:
                 outcomes.append(refusal)
+        _insert(connection, rows)
         for name in names:
             update_tenant(connection, name, unfinished=unfinished[name])
     return outcomes
-
-
-def _replay(connection: Connection, submission: Submission) -> Job | None:
-    if submission.idempotency_key is None:
-        return None
-    tenant = submission.caller.tenant
-    job_id = connection.scalar(
-        select(tags.c.job_id).where(tags.c.digest == tag(tenant, "idempotency", submission.idempotency_key))
-    )
-    if job_id is None:
-        return None
-    job = find_job(connection, tenant, job_id)
-    first = part_of(connection, job, "request")
-    same = first == submission.request or decode(first) == decode(submission.request)
-    if not same or job.parent_id != submission.parent_id:
-        raise RequestError("Idempotency-Key", "this key was used with another body; use a new key")
-    return job
 
 
 def _check_admissible(connection: Connection, submission: Submission, limit: int, unfinished: int) -> None:
@@ -91,12 +86,12 @@ def _check_admissible(connection: Connection, submission: Submission, limit: int
         raise Erased
 
 
-def _insert(connection: Connection, submission: Submission, turn: int) -> Job:
+def _new_job(connection: Connection, submission: Submission, turn: int, rows: Rows) -> Job:
     tenant, metadata, plan = submission.caller.tenant, submission.metadata, submission.plan
     now = round(time.time(), 6)
     secret_bytes = os.urandom(SECRET_BYTES)
     secret = Secret(secret_bytes)
-    number = connection.scalar(job_secrets.insert().returning(job_secrets.c.number), {"secret": secret_bytes})
+    number = connection.scalar(_NEW_SECRET, {"secret": secret_bytes})
     row: dict[str, Any] = {
         "number": number,
         "id": id_prefix(now) + os.urandom(9).hex(),
@@ -116,23 +111,22 @@ def _insert(connection: Connection, submission: Submission, turn: int) -> Job:
         "metadata": secret.encrypt(json.dumps(metadata).encode()) if metadata else None,
     }
     job = Job(**row, secret_bytes=secret_bytes)
-    connection.execute(jobs.insert(), row)
+    rows[jobs].append(row)
     request, summary = secret.encrypt(submission.request), secret.encrypt(plan.model_dump_json().encode())
-    connection.execute(contents.insert(), {"number": number, "request": request, "plan": summary})
-    place = {
-        "number": number,
-        "tenant": tenant,
-        "queue": job.queue,
-        "turn": turn,
-        "deadline_at": job.deadline_at,
-    }
-    connection.execute(line.insert(), place)
+    rows[contents].append({"number": number, "request": request, "plan": summary})
+    rows[line].append(
+        {"number": number, "tenant": tenant, "queue": job.queue, "turn": turn, "deadline_at": job.deadline_at}
+    )
     if submission.ledger:
         lines = secret.encrypt(b"".join(submission.ledger))
-        connection.execute(ledger_chunks.insert(), {"number": number, "position": 0, "lines": lines})
+        rows[ledger_chunks].append({"number": number, "position": 0, "lines": lines})
     digests = [tag(tenant, "metadata", name, value) for name, value in metadata.items()]
-    if submission.idempotency_key is not None:
-        digests.append(tag(tenant, "idempotency", submission.idempotency_key))
-    if digests:
-        connection.execute(tags.insert(), [{"digest": digest, "job_id": job.id} for digest in digests])
+    for digest in digests + (submission.idempotency.tags() if submission.idempotency else []):
+        rows[tags].append({"digest": digest, "job_id": job.id})
     return job
+
+
+def _insert(connection: Connection, rows: Rows) -> None:
+    for table, values in rows.items():
+        connection.execute(table.insert(), values)
+    rows.clear()
