@@ -1,6 +1,6 @@
 """A message's content, as pieces."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from apportion.prompts.conversation import Text
 from apportion.readers import anthropic, gemini, langchain, openai_chat, openai_responses, opentelemetry
@@ -23,12 +23,15 @@ def read_content(content: Node, from_tool: bool = False) -> Iterator[Content]:
     """A string, a block or a list of them. A tool may also return any other JSON, which is then its text."""
     if content.value == "":
         return
-    blocks = content.items()
-    if from_tool and content and not _are_blocks(blocks):
-        blocks = [content.holding(content.as_text())]
-    for block in blocks:
+    if from_tool and content and not _are_blocks(content):
+        content = content.holding(content.as_text())
+    for block in content.items():
         for piece in _read_block(block):
-            yield Text(tagged(piece, text_of(piece.content))) if isinstance(piece, Document) else piece
+            yield Text(document_text(piece)) if isinstance(piece, Document) else piece
+
+
+def document_text(document: Document) -> str:
+    return tagged(document, text_of(document.content))
 
 
 def text_of(content: Node, from_tool: bool = False) -> str:
@@ -40,19 +43,19 @@ def text_of(content: Node, from_tool: bool = False) -> str:
     return "\n".join(texts)
 
 
-def _are_blocks(items: list[Node]) -> bool:
-    kinds = {item.kind for item in items}
-    return bool(kinds & _MEDIA) or (bool(kinds) and kinds <= BLOCKS.keys())
+def _are_blocks(content: Node) -> bool:
+    kinds = [item.kind for item in content.objects()]
+    count = len(content.value) if isinstance(content.value, list) else 1
+    return not _MEDIA.isdisjoint(kinds) or 0 < count == sum(kind in BLOCKS for kind in kinds)
 
 
-def _read_block(block: Node) -> Iterator[Piece]:
+def _read_block(block: Node) -> Iterable[Piece]:
     if isinstance(block.value, str):
-        yield Text(block.value)
-    elif not isinstance(block.value, dict):
+        return [Text(block.value)]
+    if not isinstance(block.value, dict):
         raise block.error("use a string, null or a list of text parts")
-    elif not block.kind:
-        yield from gemini.part(block)
-    elif block.kind in BLOCKS:
-        yield from BLOCKS[block.kind](block)
-    else:
+    if not block.kind:
+        return gemini.part(block)
+    if block.kind not in BLOCKS:
         raise not_text(block, block.kind)
+    return BLOCKS[block.kind](block)

@@ -38,7 +38,7 @@ def _take(node: Node, key: str) -> Node:
 
 def slots(log: Node) -> Slots:
     if contents := log.take("contents"):
-        yield Slot.MESSAGES, _as_contents(contents.decoded(lambda inner: any(map(entry, inner.items()))))
+        yield Slot.MESSAGES, _as_contents(contents.decoded(lambda inner: any(map(entry, inner.objects()))))
         yield Slot.REQUEST, log.take("config")
     yield Slot.REQUEST, _take(log, "generation_config")
     yield Slot.SYSTEM, _take(log, "system_instruction")

@@ -32,9 +32,9 @@ def slots(log: Node) -> Slots:
 
 def unbatched(node: Node) -> Node:
     """Callbacks get a batch of prompts, nearly always of one."""
-    batch = node.items()
-    if len(batch) == 1 and isinstance(batch[0].value, list) and not _is_pair(batch[0]):
-        return batch[0]
+    if isinstance(node.value, list) and len(node.value) == 1:
+        [only] = node.items()
+        return only if isinstance(only.value, list) and not _is_pair(only) else node
     return node
 
 

@@ -1,21 +1,19 @@
 """A log's prompt, and the answer to explain."""
 
-from collections.abc import Sequence, Sized
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from apportion.prompts.conversation import Conversation, Message
 from apportion.readers import langfuse
 from apportion.readers.answers import INDEX, assistant_indices, drafts_through_answer
 from apportion.readers.messages import Draft, Drafter, linked
-from apportion.readers.node import Node
+from apportion.readers.node import MOST_ITEMS, Node
 from apportion.readers.pieces import Slot
 from apportion.readers.preamble import with_preamble
 from apportion.readers.record import Record
 from apportion.readers.tools import read_tools
-from apportion.readers.unread import refuse_a_stray_answer, refuse_lost_text
+from apportion.readers.unread import MOST_COPIES, refuse_a_stray_answer, refuse_lost_text
 from apportion.schema.snapshot import Snapshot
-
-MAX_MESSAGES = 10_000
 
 
 class Log(NamedTuple):
@@ -34,7 +32,8 @@ def read_log(snapshot: Snapshot) -> Log:
     source = record.conversation()
     items = _items(source, record)
     drafts = drafts_through_answer(items, record, drafter, snapshot.answer_index)
-    _check_count(drafts, source)
+    if len(drafts) > MOST_ITEMS:
+        raise source.error(f"a log has at most {MOST_ITEMS} messages and tool results; shorten it")
     answer = drafts.pop() if drafts and drafts[-1].role == "assistant" else None
     if answer and not (answer.visible().content.strip() or answer.calls):
         remedy = "give its text, or remove it to explain a generated answer"
@@ -63,14 +62,9 @@ def _items(messages: Node, record: Record) -> list[Node]:
         if messages.path[-1] in ("messages", "conversations", "gen_ai.input.messages"):
             raise messages.error("use a list of messages")
         return [messages.holding({"role": "user", "content": messages.value})]
-    _check_count(items := messages.items(), messages)
+    items = messages.items()
     record.found[Slot.TOOLS] += [one.take("content") for one in items if langfuse.is_tool_definition(one)]
     return [one for one in items if not langfuse.is_tool_definition(one)]
-
-
-def _check_count(messages: Sized, source: Node) -> None:
-    if len(messages) > MAX_MESSAGES:
-        raise source.error(f"a log has at most {MAX_MESSAGES} messages; shorten it")
 
 
 def _refuse_losses(record: Record, source: Node, prompt: Conversation, answered: bool) -> None:
@@ -78,9 +72,9 @@ def _refuse_losses(record: Record, source: Node, prompt: Conversation, answered:
     refuse_lost_text([*record.requests, *record.responses], text)
     if not answered:
         refuse_a_stray_answer(record.requests)
-    for other in (*record.found[Slot.MESSAGES], *record.found[Slot.PROMPT]):
+    for count, other in enumerate([*record.found[Slot.MESSAGES], *record.found[Slot.PROMPT]]):
         is_copy = other.value == source.value or (isinstance(other.value, str) and other.value in text)
-        if not (is_copy or other.blank):
+        if count > MOST_COPIES or not (is_copy or other.blank):
             raise other.error(f"{source.field} holds a prompt too, and they differ; keep one")
 
 

@@ -11,7 +11,7 @@ def slots(log: Node) -> Slots:
             if not turn.has("messages"):
                 raise turn.error("a turn needs `messages`; add them")
             messages += [_as_chat(message) for message in turn.take("messages").items()]
-            yield Slot.REQUEST, turn
+            yield Slot.OTHER_KEYS, turn
         yield Slot.MESSAGES, turns.holding(messages)
 
 

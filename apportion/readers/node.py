@@ -2,12 +2,13 @@
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from apportion.errors import RequestError
 from apportion.schema.parsing import check_storable
 
+MOST_ITEMS = 10_000
 _BLANK: tuple[Any, ...] = (None, "", [], {})
 _A_ROLE = re.compile(r"""["'](role|from)["']: ?["'](system|developer|user|human|assistant|model)["']""")
 
@@ -69,10 +70,20 @@ class Node:
         """A list's items. Any other value is a list of one."""
         if not isinstance(self.value, list):
             return [self] if self else []
+        if len(self.value) > MOST_ITEMS:
+            raise self.error(f"a list in a log has at most {MOST_ITEMS} items; shorten it")
         return [
             item if isinstance(item, Node) else Node(item, (*self.path, index))
             for index, item in enumerate(self.value)
         ]
+
+    def objects(self) -> Iterator["Node"]:
+        """For a look into data of any length: the items that are objects with keys."""
+        if isinstance(self.value, dict):
+            yield self
+        for index, item in enumerate(self.value if isinstance(self.value, list) else ()):
+            if item and isinstance(item, dict):
+                yield Node(item, (*self.path, index))
 
     def holding(self, value: Any) -> "Node":
         """Another value in this place. A list may hold nodes, which keep their own places."""

@@ -52,7 +52,7 @@ def entry_as(role: str, message: Node) -> Entry:
     message.skip("type", "id", "status", "phase", "annotations", "citations", "cache_control")
     parts = [*_thoughts(message, kwargs), content, *_refusal(message, kwargs)]
     # LangChain lists again the calls that are blocks of the content.
-    in_content = {block.take("call_id", "id").as_text() for block in content.items() if block.has("name")}
+    in_content = {block.take("call_id", "id").as_text() for block in content.objects() if block.has("name")}
     calls = [call for call in _calls(message, kwargs) if call.id not in in_content]
     name, call_id = message.take("name", "tool_name").label(), message.take("tool_call_id").label()
     return Entry(role, message, [*parts, *calls], name, call_id, runs_on=is_cited(content))
@@ -60,7 +60,7 @@ def entry_as(role: str, message: Node) -> Entry:
 
 def is_cited(content: Node) -> bool:
     """Anthropic cuts a text into blocks where its citations start and end."""
-    return any(block.get("citations") for block in content.items())
+    return any(block.get("citations") for block in content.objects())
 
 
 def _thoughts(*holders: Node) -> list[Content]:

@@ -23,6 +23,8 @@ class Slot(Enum):
 
     REQUEST = auto()
     """An object with further keys."""
+    OTHER_KEYS = auto()
+    """An object whose remaining keys are not read."""
     CALLS = auto()
     """A trace's model calls in order of time, each a log of its own."""
     MODEL = auto()

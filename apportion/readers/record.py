@@ -83,6 +83,8 @@ class Record:
         if slot in (Slot.ANSWER, Slot.COMPLETION) or (in_response and node.path[-1] == "messages"):
             self.completes |= slot == Slot.COMPLETION
             self._unread_answers.append(node)
+        elif slot == Slot.OTHER_KEYS:
+            self.requests.append(node)
         elif slot == Slot.REQUEST:
             if not isinstance((node := node.decoded()).value, dict):
                 return self._place(Slot.MESSAGES, node, in_response)
@@ -139,7 +141,7 @@ def _is_choice(node: Node) -> bool:
 
 def _is_request(node: Node) -> bool:
     if isinstance(node.value, list):
-        return any(map(_role, langchain.unbatched(node).items()[:1]))
+        return any(map(_role, node.holding(langchain.unbatched(node).value[:1]).items()))
     of_responses = node.has("input") and node.has("instructions", "tools", "model", "text")
     return bool(_role(node)) or node.has("messages", "contents") or of_responses
 

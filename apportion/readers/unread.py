@@ -1,8 +1,7 @@
 """Keys that no format reads. One that reached the model, or holds its answer, is refused."""
 
+import re
 from collections.abc import Sequence
-
-from pydantic.alias_generators import to_snake
 
 from apportion.readers.node import Node
 
@@ -28,8 +27,9 @@ _BY_LAST_WORD = {
     **dict.fromkeys(("question", "query", "input"), _AS_MESSAGES),
 }
 _ANSWER_WORDS = {"answer", "response", "reply", "completion", "output", "result", "chosen", "generated"}
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+")
 # Each costs a pass over the prompt.
-_MOST_COPIES = 200
+MOST_COPIES = 200
 
 
 def refuse_lost_text(holders: Sequence[Node], prompt: str = "") -> None:
@@ -40,12 +40,12 @@ def refuse_lost_text(holders: Sequence[Node], prompt: str = "") -> None:
             remedy = _BY_KEY.get(key) if field.value is not False else None
             if _last_word(key) in _BY_LAST_WORD and (texts := _prose(field)):
                 copies += len(texts)
-                if copies <= _MOST_COPIES and all(text.strip() in prompt for text in texts):
+                if copies <= MOST_COPIES and all(text.strip() in prompt for text in texts):
                     continue
                 remedy = _BY_LAST_WORD[_last_word(key)]
             if remedy:
                 raise holder.error(f"`{key[:40]}` belongs to the conversation and would be lost; {remedy}")
-            if any(map(_is_part_of_a_log, field.items())):
+            if any(map(_is_part_of_a_log, field.objects())):
                 remedy = f"move it into `messages` or `tools`, {_AS_ANSWER}, or remove it"
                 raise field.error(f"this holds messages or tools, which would be lost; {remedy}")
 
@@ -58,12 +58,14 @@ def refuse_a_stray_answer(holders: Sequence[Node]) -> None:
 
 
 def _last_word(key: str) -> str:
-    return to_snake(key[-40:]).removesuffix("_text").removesuffix("_message").rpartition("_")[2]
+    words = [word.lower() for word in _WORD.findall(key[-40:])]
+    return next((word for word in reversed(words) if word not in ("text", "message")), "")
 
 
 def _prose(field: Node) -> list[str]:
     """Each item's longest string. A span's `context` holds ids, Ollama's tokens, and many keys a name."""
-    longest = (max(_strings(item.value), key=len, default="") for item in field.items())
+    items = field.value if isinstance(field.value, list) else [field.value]
+    longest = (max(_strings(item), key=len, default="") for item in items)
     return [text for text in longest if " " in text or not text.isascii()]
 
 

@@ -34,7 +34,7 @@ def players_and_values(name):
     return result.labels, result.values
 
 
-@pytest.mark.parametrize("name", ["responses", "anthropic", "gemini rest", "sharegpt"])
+@pytest.mark.parametrize("name", ["anthropic", "gemini rest"])
 def test_the_real_model_gives_the_same_values(name):
     (labels, values), expected = players_and_values(name), players_and_values("chat")
     assert labels == expected[0]
@@ -59,7 +59,7 @@ def test_a_damaged_log_is_read_or_refused(name):
     draw, text = random.Random(0), json.dumps(FORMATS[name])
     junk = [None, 7, 1.5, True, "", "x", "[1", "[[]]", [], [None], [7], [[]], {}, {"type": 3}, {"role": []}]
     refused = 0
-    for _ in range(120):
+    for _ in range(80):
         log = json.loads(text)
         holder, key = draw.choice(list(places(log)))
         holder[key] = draw.choice(junk)

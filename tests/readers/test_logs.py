@@ -147,6 +147,13 @@ def test_results_without_ids_find_their_calls_and_signatures_are_kept():
     assert read([*HI, assistant(None) | {"tool_calls": [signed]}]).answer.tool_calls[0].signature == "s"
 
 
+def test_long_lists_of_data_are_not_limited_as_messages_are():
+    numbers = list(range(20_000))
+    log = {"input": [user(json.dumps(numbers)), {"role": "tool", "content": numbers}], "context": numbers}
+    assert [content for _, content in contents(log)] == [json.dumps(numbers)] * 2
+    assert contents({"input": json.dumps(numbers)}) == [("user", json.dumps(numbers))]
+
+
 def test_a_failed_tool_says_so():
     failed = {"type": "tool_result", "tool_use_id": "1", "content": "No such item.", "is_error": True}
     assert contents(blocks(failed)) == [("tool", "Error: No such item.")]

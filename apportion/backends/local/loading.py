@@ -18,8 +18,7 @@ def load_model(declaration: TransformersModel, commit: str | None) -> Any:
     )
     if _reads_both_ways(config):
         raise BackendError(
-            f"{declaration.model_id} is a masked model or an encoder, not a language model that continues "
-            "text; declare a causal one."
+            "it is a masked model, not a language model that continues text; declare a causal one"
         )
     model, report = library.AutoModelForCausalLM.from_pretrained(
         declaration.model_id,
