@@ -50,6 +50,7 @@ class Plan:
     def summary(self) -> PlanSummary:
         return self.stored or PlanSummary(
             players=self.subject.labels,
+            fixed=list(self.subject.fixed),
             config=self.config,
             estimator=self.estimator.name,
             estimator_version=self.estimator.version,

@@ -15,7 +15,7 @@ from apportion.schema.config import Backend
 from apportion.schema.result import AnswerSource, PlanSummary
 from apportion.schema.settings import Digest, without_free_text
 
-_LIBRARIES = ("apportion", "numpy", "scipy", "sentencex", "icu4py", "regex")
+_LIBRARIES = ("apportion", "numpy", "scipy", "sentencex", "icu4py", "regex", "pyromark")
 
 
 class ModelRecord(BaseModel):

@@ -83,7 +83,9 @@ def _plan(parent: Plan, changes: dict[str, Any], catalog: Catalog) -> Plan:
         update={"config": parent.config.model_copy(update={"explanation": settings})}
     )
     old = parent.subject
-    subject = make_subject(request, catalog, old.stored or Stored(old.rules, old.labels, old.notes))
+    subject = make_subject(
+        request, catalog, old.stored or Stored(old.rules, old.labels, old.fixed, old.notes)
+    )
     sample = parent.task.budget
     if "budget" in changed:
         child = plan_subject(request, subject)

@@ -32,7 +32,7 @@ def restore_plan(snapshot: Json, summary: PlanSummary, catalog: Catalog) -> Plan
         raise RequestError(f"{FIELD}.estimator", f"{error}; install it, or submit the job again") from None
     parsed, log = read_stored(snapshot, summary.rules)
     notes = [note for note in summary.notes if note != estimator.caveat]
-    stored = Stored(summary.rules, summary.players, notes, log)
+    stored = Stored(summary.rules, summary.players, summary.fixed, notes, log)
     request = Request.model_construct(snapshot=parsed, config=summary.config)
     subject = make_subject(request, catalog, stored)
     if summary.fingerprint and summary.fingerprint != subject.fingerprint:

@@ -1,113 +1,136 @@
-"""Renders coalitions as conversations, under an absence policy."""
+"""Renders coalitions as conversations, under an absence policy.
 
-from collections.abc import Callable, Sequence
-from itertools import pairwise, repeat
+Nothing is parsed here. A span's `syntax` says all that is needed, so stored players keep their prompts.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from itertools import pairwise
 
 import numpy as np
+import regex
 from numpy.typing import NDArray
 
 from apportion.games.estimator import Coalitions
 from apportion.games.ledger import pack
-from apportion.prompts.conversation import Conversation, Message
-from apportion.prompts.partitions import Player, Span
-from apportion.prompts.segmentation import line_breaks, trim, words
+from apportion.prompts.conversation import Conversation
+from apportion.prompts.players import COMMA, ITEMS, TOOLS, Player, Source, Span, are_neighbours, texts_of
+from apportion.prompts.segmentation import Offsets, line_breaks, trim, words
 from apportion.schema.config import AbsencePolicy
 
 PAD = "_"
 NEUTRAL = "something"
 NO_ARGUMENTS = "{}"
+Mark = Callable[[int, str], str]
 _ALWAYS = -1
+
+_COMMA_AFTER, _COMMA_BEFORE = regex.compile(COMMA), regex.compile(r"(?r),(?:\s|\\+[nrt])*")
+_QUOTE = regex.compile(r"""(?<!\\)\\*+["']""")
+_STRING = regex.compile(r'"type":\s*"\w+"|"(?P<inside>(?:[^"\\]|\\.)*+)"(?P<key>\s*:)?')
 
 
 class Renderer:
     def __init__(self, conversation: Conversation, players: Sequence[Player], policy: AbsencePolicy) -> None:
         self._conversation = conversation
-        owned: dict[int, list[tuple[Span, int]]] = {}
+        owned: dict[Source, list[tuple[Span, int]]] = defaultdict(list)
         for owner, player in enumerate(players):
             for span in player.spans:
-                owned.setdefault(span.message_index, []).append((span, owner))
-        self._layouts = {i: _Layout(conversation.messages[i], spans, policy) for i, spans in owned.items()}
-        self.reading_order = sorted(range(len(players)), key=lambda owner: players[owner].spans[0][:2])
+                owned[span.source].append((span, owner))
+        texts = texts_of(conversation)
+        self._layouts = {source: _Layout(texts[source], spans, policy) for source, spans in owned.items()}
+        self.reading_order = sorted(range(len(players)), key=lambda owner: players[owner].spans[0].position())
 
     def render(self, coalitions: Coalitions) -> list[Conversation]:
-        columns = [
-            self._layouts[index].render(coalitions) if index in self._layouts else repeat(message)
-            for index, message in enumerate(self._conversation.messages)
+        columns = {source: layout.render(coalitions) for source, layout in self._layouts.items()}
+        return [
+            self._with(
+                {source: text for source, texts in columns.items() if (text := texts[row]) is not None}
+            )
+            for row in range(len(coalitions))
         ]
-        return [self._conversation._replace(messages=messages) for messages in zip(*columns, strict=False)]
 
-    def marked(self, mark: Callable[[int, str], str]) -> Conversation:
-        """The full conversation, with each stretch that goes when player i is absent as `mark(i, text)`."""
-        messages = [
-            self._layouts[index].marked(mark) if index in self._layouts else message
-            for index, message in enumerate(self._conversation.messages)
-        ]
-        return self._conversation._replace(messages=tuple(messages))
+    def marked(self, mark: Mark) -> Conversation:
+        """The full conversation, with each stretch that goes when player i is absent as `mark(i, text)`.
+
+        Templates parse arguments and tool definitions, so of their fields only the strings are marked.
+        """
+        return self._with({source: layout.marked(mark) for source, layout in self._layouts.items()})
+
+    def _with(self, texts: Mapping[Source, str]) -> Conversation:
+        messages, tools = list(self._conversation.messages), self._conversation.tools
+        for (index, call), text in texts.items():
+            if index is None:
+                tools = None if text == "[]" else text
+            elif call is None:
+                messages[index] = messages[index].with_content(text)
+            else:
+                calls = list(messages[index].tool_calls)
+                calls[call] = calls[call]._replace(arguments=text)
+                messages[index] = messages[index]._replace(tool_calls=tuple(calls))
+                if text == NO_ARGUMENTS and messages[index].content.isspace():
+                    messages[index] = messages[index].with_content("")
+        return self._conversation._replace(messages=tuple(messages), tools=tools)
 
 
 class _Layout:
-    """One message as pieces, each a player's or always present, and the whitespace between them."""
+    """One text as pieces, each a player's or always present, and the separators between them."""
 
-    def __init__(self, message: Message, owned: list[tuple[Span, int]], policy: AbsencePolicy) -> None:
-        self._message, self._policy = message, policy
+    def __init__(self, text: str, owned: list[tuple[Span, int]], policy: AbsencePolicy) -> None:
         self._players = sorted({owner for _, owner in owned})
         column = {owner: position for position, owner in enumerate(self._players)}
-        self._calls = {span.tool_call: column[owner] for span, owner in owned if span.tool_call is not None}
-
-        text = message.content
-        theirs = {(span.start, span.end): column[owner] for span, owner in owned if span.tool_call is None}
-        cuts = sorted({0, len(text), *(offset for offsets in theirs for offset in offsets)})
-        pieces = [(*trim(text, *piece), theirs.get(piece, _ALWAYS)) for piece in pairwise(cuts)]
-        pieces = [(start, end, owner) for start, end, owner in pieces if start < end]
+        pieces: list[tuple[int, int, int, Span | None]] = []
+        before = None
+        for span, owner in sorted(owned, key=lambda one: one[0].start):
+            offsets = (0, len(text)) if _is_arguments(text, span) else trim(text, span.start, span.end)
+            pieces += [(*_between(text, before, span), _ALWAYS, None), (*offsets, column[owner], span)]
+            before = span
+        pieces.append((*_between(text, before, None), _ALWAYS, None))
+        pieces = [piece for piece in pieces if piece[0] < piece[1]]
         gaps = [text[left[1] : right[0]] for left, right in pairwise(pieces)]
 
-        self._owners = np.array([owner for *_, owner in pieces], dtype=int)
-        self._texts = np.array([text[start:end] for start, end, _ in pieces], dtype=object)
-        self._fillers = np.array([_filler(piece, policy) for piece in self._texts], dtype=object)
+        self._text, self._spans = text, [span for *_, span in pieces]
+        self._owners = np.array([owner for _, _, owner, _ in pieces], dtype=int)
+        self._texts = np.array([text[start:end] for start, end, *_ in pieces], dtype=object)
+        self._fillers = np.array([span and _filler(text, span, policy) for span in self._spans], dtype=object)
+        self._stays = (self._owners == _ALWAYS) | self._fillers.astype(bool)
         self._gaps = np.array(gaps, dtype=object)
         self._edges = (text[: pieces[0][0]], text[pieces[-1][1] :]) if pieces else ("", "")
         # More line breaks win, then any whitespace, then the later gap: it indents the piece that stays.
-        strengths = [line_breaks(gap) + bool(gap) for gap in gaps]
-        self._gap_ranks = np.array(strengths, dtype=int) * len(gaps) + np.arange(len(gaps))
+        # A comma loses to all, so that none is left beside a bracket.
+        strength = {gap: 0 if "," in gap else 1 + line_breaks(gap) + bool(gap) for gap in set(gaps)}
+        self._gap_ranks = np.array([strength[gap] for gap in gaps], dtype=int) * len(gaps) + np.arange(
+            len(gaps)
+        )
 
-    def render(self, coalitions: Coalitions) -> list[Message]:
+    def render(self, coalitions: Coalitions) -> list[str | None]:
+        """None where the text is as it was."""
         present = coalitions[:, self._players]
         keys = pack(present)
         distinct = {key: row for row, key in enumerate(keys)}
-        rendered = {key: self._message_with(present[row]) for key, row in distinct.items()}
+        rendered = {key: self._text_with(present[row]) for key, row in distinct.items()}
         return [rendered[key] for key in keys]
 
-    def marked(self, mark: Callable[[int, str], str]) -> Message:
-        if not len(self._texts):
-            return self._message
-        texts = [
-            text if owner == _ALWAYS else mark(self._players[owner], text)
-            for owner, text in zip(self._owners, self._texts, strict=True)
-        ]
-        body = "".join(text + gap for text, gap in zip(texts, [*self._gaps, ""], strict=True))
-        return self._message._replace(content=self._edges[0] + body + self._edges[1])
+    def marked(self, mark: Mark) -> str:
+        texts = self._texts.copy()
+        for position, span in enumerate(self._spans):
+            if span:
+                owner, text = self._players[self._owners[position]], texts[position]
+                parsed = span.syntax != "string" and (span.source == TOOLS or span.tool_call is not None)
+                texts[position] = _strings_marked(owner, text, mark) if parsed else mark(owner, text)
+        return self._joined(texts, self._gaps)
 
-    def _message_with(self, present: NDArray[np.bool_]) -> Message:
+    def _text_with(self, present: NDArray[np.bool_]) -> str | None:
         if present.all():
-            return self._message
-        calls = tuple(
-            call._replace(arguments=NO_ARGUMENTS)
-            if i in self._calls and not present[self._calls[i]]
-            else call
-            for i, call in enumerate(self._message.tool_calls)
-        )
+            return None
         kept = (self._owners == _ALWAYS) | present[self._owners]
-        return self._message.with_content(self._content(kept))._replace(tool_calls=calls)
+        positions = np.flatnonzero(kept | self._stays)
+        gaps = self._gaps[:0]
+        if len(positions) > 1:
+            strongest = np.maximum.reduceat(self._gap_ranks[: positions[-1]], positions[:-1])
+            gaps = self._gaps[strongest % len(self._gaps)]
+        return self._joined(np.where(kept, self._texts, self._fillers)[positions], gaps)
 
-    def _content(self, kept: NDArray[np.bool_]) -> str:
-        if self._policy == "delete":
-            positions = np.flatnonzero(kept)
-            texts, gaps = self._texts[positions], self._gaps[:0]
-            if len(positions) > 1:
-                strongest = np.maximum.reduceat(self._gap_ranks[: positions[-1]], positions[:-1])
-                gaps = self._gaps[strongest % len(self._gaps)]
-        else:
-            texts, gaps = np.where(kept, self._texts, self._fillers), self._gaps
+    def _joined(self, texts: NDArray[np.object_], gaps: NDArray[np.object_]) -> str:
         if not len(texts):
             return ""
         parts = np.empty(2 * len(texts) + 1, dtype=object)
@@ -116,7 +139,44 @@ class _Layout:
         return "".join(parts.tolist())
 
 
-def _filler(text: str, policy: AbsencePolicy) -> str:
-    if policy != "pad":
-        return NEUTRAL
-    return PAD + "".join(text[left[1] : right[0]] + PAD for left, right in pairwise(words(text)))
+def _between(text: str, left: Span | None, right: Span | None) -> Offsets:
+    """What is always present between two spans, without the separators that may go with them."""
+    start, end = left.end if left else 0, right.start if right else len(text)
+    if left and right and are_neighbours(text, left, right):
+        return start, start
+    if left and left.syntax in ITEMS and (comma := _COMMA_AFTER.match(text, start, end)):
+        start = comma.end()
+    if right and right.syntax in ITEMS and (comma := _COMMA_BEFORE.match(text, start, end)):
+        end = comma.start()
+    return trim(text, start, end)
+
+
+def _is_arguments(text: str, span: Span) -> bool:
+    return span.tool_call is not None and span.end - span.start == len(text)
+
+
+def _filler(text: str, span: Span, policy: AbsencePolicy) -> str:
+    """What stands for an absent span. Empty if it is left out."""
+    if _is_arguments(text, span):
+        return NO_ARGUMENTS
+    if span.syntax == "value":
+        return "null"
+    if policy == "delete" or (span.syntax in ITEMS and span.source == TOOLS):
+        return ""
+    piece = text[span.start : span.end].strip()
+    filler = NEUTRAL
+    if policy == "pad":
+        filler = PAD + "".join(piece[left[1] : right[0]] + PAD for left, right in pairwise(words(piece)))
+    if span.syntax not in ITEMS:
+        return filler
+    # Within a string the quotation mark is escaped, so take the one that the item uses.
+    quote = _QUOTE.search(piece)
+    string = f"{quote[0]}{' '.join(filler.split())}{quote[0]}" if quote else "null"
+    return f"{string}: null" if span.syntax == "member" else string
+
+
+def _strings_marked(owner: int, text: str, mark: Mark) -> str:
+    def marked(string: regex.Match[str]) -> str:
+        return string[0] if string["key"] or not string["inside"] else f'"{mark(owner, string["inside"])}"'
+
+    return _STRING.sub(marked, text)

@@ -1,130 +1,265 @@
-"""Divides a conversation into players."""
+"""Divides a conversation into players and the text that is held fixed."""
 
-from collections.abc import Collection, Iterator, Sequence
-from itertools import islice, pairwise
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from itertools import groupby, islice
 from typing import NamedTuple
 
 from apportion.errors import RequestError
 from apportion.plugins import plugins
 from apportion.prompts import segmentation
-from apportion.prompts.conversation import Conversation, Message
-from apportion.prompts.passages import Texts
-from apportion.prompts.segmentation import Splitter
-from apportion.schema.config import Explanation, NamedSpan
-from apportion.schema.result import Label, LabelSpan
+from apportion.prompts.conversation import Conversation
+from apportion.prompts.named_spans import named_spans
+from apportion.prompts.outline import Outline
+from apportion.prompts.outline.gathering import passages, together
+from apportion.prompts.players import TOOLS, Document, Player, Source, Span
+from apportion.prompts.segmentation import Splitter, trim
+from apportion.schema.config import Explanation
 
 FIELD = "config.explanation"
 MOST_DEFAULT_WORDS = 64
-_SPLITTERS: dict[str, Splitter] = {
-    "tokens": segmentation.words,
-    "sentences": segmentation.sentences,
-    "paragraphs": segmentation.paragraphs,
-    "messages": segmentation.whole,
-}
+_LONGEST_WORDS = 20_000
+MOST_PASSAGES = 300
+PARTITIONS = ("tokens", "sentences", "passages", "paragraphs", "documents", "messages", "spans")
+OUTSIDE_DOCUMENTS = "outside documents"
 
 
-class Span(NamedTuple):
-    message_index: int
-    start: int
-    end: int
-    tool_call: int | None = None
-    """Set when the span is the arguments of that call."""
+class Division(NamedTuple):
+    players: list[Player]
+    fixed: list[Player]
+    """What the caller did not ask to hold by `roles` or `spans`. Markup is not listed."""
+    resolved: dict[str, str | bool]
+    """The settings that give this division."""
 
 
-class Player(NamedTuple):
-    spans: tuple[Span, ...]
-    name: str | None = None
-
-
-def default_partition(conversation: Conversation, settings: Explanation) -> str:
-    if settings.spans:
-        return "spans"
-    words = _split(conversation, "tokens", settings)
-    return "sentences" if next(islice(words, MOST_DEFAULT_WORDS, None), None) else "tokens"
-
-
-def partition(conversation: Conversation, name: str, settings: Explanation, limit: int) -> list[Player]:
-    if (name == "spans") != bool(settings.spans):
+def divide(conversation: Conversation, settings: Explanation, limit: int, affordable: int) -> Division:
+    """More than `limit` players are refused. By default, passages keep them within `affordable`."""
+    if settings.players and (settings.players == "spans") != bool(settings.spans):
         raise RequestError(f"{FIELD}.spans", 'give `spans` with `players: "spans"`, and only then')
-    if settings.spans:
-        players = _named_spans(conversation, settings.spans, settings.roles)
-    else:
-        players = list(islice(_split(conversation, name, settings), limit + 1))
-    if len(players) > limit:
-        remedy = "choose larger players (sentences, paragraphs, messages, spans) or fewer `roles`"
-        raise RequestError(f"{FIELD}.players", f"this gives more than the limit of {limit} players; {remedy}")
-    if players:
-        return players
-    if any(message.content.strip() or message.tool_calls for message in conversation.messages):
-        raise RequestError(f"{FIELD}.roles", "nothing to attribute: no players in these roles; add a role")
-    raise RequestError("snapshot", "nothing to attribute: the prompt has no players; add a message with text")
+    outline = Outline(conversation, settings.language)
+    sources = [
+        one for one in outline.texts if not settings.roles or outline.role(one) in (None, *settings.roles)
+    ]
+    name = settings.players or ("spans" if settings.spans else _default(outline, sources, settings))
+    by_structure = name in ("documents", "passages") or (name == "sentences" and not settings.players)
+    keep_tools = settings.keep_tools
+    if keep_tools is None:
+        keep_tools = name != "spans" and not (by_structure and not settings.roles)
+    sources = [one for one in sources if one != TOOLS or not keep_tools]
 
-
-def label(conversation: Conversation, player: Player) -> Label:
-    first, *others = player.spans
-    in_one_message = all(span.message_index == first.message_index for span in others)
-    simple = not others and first.tool_call is None
-    return Label(
-        text=" … ".join(_text(conversation.messages[span.message_index], span) for span in player.spans),
-        role=conversation.messages[first.message_index].role if in_one_message else None,
-        message_index=first.message_index if in_one_message else None,
-        start=first.start if simple else None,
-        end=first.end if simple else None,
-        name=player.name,
-        spans=None if simple else [LabelSpan(**span._asdict()) for span in player.spans],
+    wanted = by_structure if settings.keep_question is None else settings.keep_question
+    question = outline.question if wanted else None
+    players, fixed = _partition(outline, name, sources, settings, question, limit)
+    if not players and question and settings.keep_question is None and name != "documents":
+        wanted = False
+        players, fixed = _partition(outline, name, sources, settings, None, limit)
+    if not players and not settings.players and not fixed:
+        # The text is all markup or punctuation.
+        name = "messages"
+        players, fixed = _partition(outline, name, sources, settings, None, limit)
+    most = max(1, min(MOST_PASSAGES, limit, affordable))
+    if len(players) > most and (name == "passages" or (by_structure and name == "sentences")):
+        name, players = "passages", passages(outline.texts, players, most)
+    _check_count(outline, name, len(players), limit, bool(fixed))
+    return Division(
+        _numbered(players), fixed, {"players": name, "keep_question": wanted, "keep_tools": keep_tools}
     )
 
 
-def player_of(label: Label) -> Player:
-    """The inverse of `label`. A stored job's players come from here, and never from a splitter."""
-    places = [vars(one) for one in label.spans or ()] or [label.model_dump(include=set(Span._fields))]
-    return Player(tuple(Span(**place) for place in places), label.name)
+def _default(outline: Outline, sources: Sequence[Source], settings: Explanation) -> str:
+    plays_tools = not (settings.roles if settings.keep_tools is None else settings.keep_tools)
+    sources = [one for one in sources if one != TOOLS or plays_tools]
+    words = (word for one in sources for word in outline.words(one))
+    short = sum(len(outline.texts[one].strip()) for one in sources) <= _LONGEST_WORDS
+    if short and next(islice(words, MOST_DEFAULT_WORDS, None), None) is None:
+        return "tokens" if all(map(outline.is_plain, sources)) else "sentences"
+    return "sentences"
 
 
-def _text(message: Message, span: Span) -> str:
-    source = message.content if span.tool_call is None else message.tool_calls[span.tool_call].arguments
-    return source[span.start : span.end]
+def _partition(
+    outline: Outline,
+    name: str,
+    sources: Sequence[Source],
+    settings: Explanation,
+    question: Player | None,
+    limit: int,
+) -> tuple[list[Player], list[Player]]:
+    fixed = [question] if question else []
+    free = partial(_without, outline, question)
+    sentences = free(one for source in sources for one in outline.sentences(source))
+    players: Iterable[Player]
+    if name in ("sentences", "passages"):
+        return list(sentences), fixed
+    if name == "documents":
+        players, outside = _documents(
+            outline, sources, list(sentences), None if question else outline.question
+        )
+        return players, fixed + outside
+    if name == "paragraphs":
+        players = _paragraphs(outline, sentences)
+    elif name == "messages":
+        players = free(_messages(outline, sources))
+    elif name == "spans":
+        spans = settings.spans or ()
+        _check_count(outline, name, len({one.name or i for i, one in enumerate(spans)}), limit, False)
+        named = named_spans({one: outline.texts[one] for one in sources}, spans)
+        if list(free(named)) != named:
+            raise RequestError(f"{FIELD}.keep_question", "a span lies in the question; remove this setting")
+        players = map(partial(_in_its_document, outline), named)
+    else:
+        splitter = None if name == "tokens" else _plugin(name)
+        players = free(
+            one for source in sources for one in _split(outline, source, splitter, settings.language)
+        )
+    return list(islice(players, limit + 1)), fixed
 
 
-def _split(conversation: Conversation, name: str, settings: Explanation) -> Iterator[Player]:
-    splitters = {**plugins("partitions"), **_SPLITTERS}
+def _check_count(outline: Outline, name: str, count: int, limit: int, holds_some: bool) -> None:
+    if count > limit:
+        remedy = "choose larger players (passages, documents, messages, spans) or fewer `roles`"
+        raise RequestError(f"{FIELD}.players", f"this gives more than the limit of {limit} players; {remedy}")
+    if count:
+        return
+    if not any(text.strip() for source, text in outline.texts.items() if source != TOOLS):
+        raise RequestError(
+            "snapshot", "nothing to attribute: the prompt has no players; add a message with text"
+        )
+    if name == "documents":
+        raise RequestError(
+            f"{FIELD}.players", "nothing to attribute: no documents were found; use `sentences`"
+        )
+    if holds_some:
+        raise RequestError(
+            f"{FIELD}.keep_question", "nothing to attribute beside the question; set this to false"
+        )
+    raise RequestError(
+        f"{FIELD}.roles", "nothing to attribute: no players in these roles, markup aside; add a role"
+    )
+
+
+def _plugin(name: str) -> Splitter:
+    splitters: dict[str, Splitter] = plugins("partitions")
     if name not in splitters:
-        known = ", ".join([*splitters, "spans"])
+        known = ", ".join([*splitters, *PARTITIONS])
         raise RequestError(f"{FIELD}.players", f"unknown partition {name!r}; choose one of {known}")
-    for index, message in enumerate(conversation.messages):
-        if settings.roles and message.role not in settings.roles:
-            continue
-        pieces = [Span(index, *offsets) for offsets in splitters[name](message.content, settings.language)]
-        # Arguments are kept or emptied whole: half of a JSON object is not a call that a server accepts.
-        calls = [
-            Player((Span(index, 0, len(call.arguments), position),), f"{call.name} arguments")
-            for position, call in enumerate(message.tool_calls)
-            if call.arguments.strip() not in ("", "{}")
+    return splitters[name]
+
+
+def _split(outline: Outline, source: Source, splitter: Splitter | None, language: str) -> Iterable[Player]:
+    """Into words, or by a plugin."""
+    if source[1] is not None:
+        return _whole(outline, source)
+    if splitter is None:
+        return outline.words(source)
+    if source == TOOLS:
+        return outline.sentences(source)
+    found = (Player((Span(source[0], *offsets),)) for offsets in splitter(outline.texts[source], language))
+    return map(partial(_in_its_document, outline), found)
+
+
+def _whole(outline: Outline, source: Source) -> list[Player]:
+    """Each tool definition, or a whole text."""
+    text = outline.texts[source]
+    if source == TOOLS:
+        return [
+            Player((Span(None, region.start, region.end, None, "element"),), document.name, document)
+            for region, document in outline.documents(source)
         ]
-        if name == "messages" and len(pieces) + len(calls) > 1:
-            yield Player((*pieces, *(call.spans[0] for call in calls)), f"message {index}")
+    if source[1] is not None:
+        return [
+            Player((Span(source[0], 0, len(text), source[1]),), one.name)
+            for one in islice(outline.sentences(source), 1)
+        ]
+    return [Player((Span(source[0], *trim(text, 0, len(text))),))] if text.strip() else []
+
+
+def _messages(outline: Outline, sources: Sequence[Source]) -> Iterator[Player]:
+    for index, its in groupby(sources, lambda source: source[0]):
+        parts = [one for source in its for one in _whole(outline, source)]
+        if index is not None and len(parts) > 1:
+            yield Player(tuple(one.spans[0] for one in parts), f"message {index}")
         else:
-            yield from (Player((piece,)) for piece in pieces)
-            yield from calls
+            yield from map(partial(_in_its_document, outline), parts)
 
 
-def _named_spans(
-    conversation: Conversation, named: Sequence[NamedSpan], roles: Collection[str] | None
-) -> list[Player]:
-    texts = {i: one.content for i, one in enumerate(conversation.messages) if not roles or one.role in roles}
-    searched, located = Texts(texts), []
-    for position, span in enumerate(named):
-        field = f"{FIELD}.spans.{position}"
-        if span.message_index is not None and span.message_index not in texts:
-            remedy = "name a message of the prompt (not the final answer) whose role is in `roles`"
-            raise RequestError(f"{field}.message_index", remedy)
-        located.append(Span(*searched.locate(span, field, span.message_index)))
-    for (left, first), (right, second) in pairwise(sorted((span, i) for i, span in enumerate(located))):
-        if left.message_index == right.message_index and right.start < left.end:
-            raise RequestError(f"{FIELD}.spans.{second}", f"this overlaps span {first}; make them disjoint")
-    by_name: dict[str | int, list[Span]] = {}
-    for position, (span, found) in enumerate(zip(named, located, strict=True)):
-        by_name.setdefault(span.name or position, []).append(found)
-    return [
-        Player(tuple(sorted(spans)), key if isinstance(key, str) else None) for key, spans in by_name.items()
+def _paragraphs(outline: Outline, sentences: Iterable[Player]) -> Iterator[Player]:
+    for (source, _), its in groupby(sentences, lambda one: (one.spans[0].source, one.document)):
+        run: list[Player] = []
+        for one in its:
+            gap = outline.texts[source][run[-1].spans[-1].end : one.spans[0].start] if run else ""
+            if segmentation.BLANK_LINE.search(gap):
+                yield together(outline.texts, run)
+                run = []
+            run.append(one)
+        yield together(outline.texts, run)
+
+
+def _documents(
+    outline: Outline, sources: Sequence[Source], sentences: Sequence[Player], question: Player | None
+) -> tuple[list[Player], list[Player]]:
+    """The documents, with `question` as one more player, and the text outside them by message."""
+    rest = [one for one in _without(outline, question, sentences) if one.spans[0].source != TOOLS]
+    players = _whole(outline, TOOLS) if TOOLS in sources else []
+    if not any(one.document for one in rest):
+        rest = _paragraphs_as_documents(outline, rest, len(players))
+    for document, its in groupby((one for one in rest if one.document), lambda one: one.document):
+        players.append(together(outline.texts, list(its))._replace(name=document and document.name))
+    if players and question and question.spans[0].source in sources:
+        players = sorted([*players, question], key=lambda one: one.spans[0].position())
+    outside = groupby((one for one in rest if not one.document), lambda one: one.spans[0].message_index)
+    return players, [
+        together(outline.texts, list(its))._replace(name=OUTSIDE_DOCUMENTS) for _, its in outside
     ]
+
+
+def _paragraphs_as_documents(outline: Outline, sentences: Sequence[Player], first: int) -> list[Player]:
+    """Retrieved chunks are often only joined by blank lines. They are taken to be in the longest text."""
+    found = list(_paragraphs(outline, sentences))
+    longest = max(
+        {one.spans[0].source for one in found}, key=lambda one: len(outline.texts[one]), default=None
+    )
+    chunks = [position for position, one in enumerate(found) if one.spans[0].source == longest]
+    for position in chunks if len(chunks) > 1 else ():
+        found[position] = found[position]._replace(document=Document(first + position, None))
+    return found
+
+
+def _without(outline: Outline, held: Player | None, players: Iterable[Player]) -> Iterator[Player]:
+    if held is None:
+        yield from players
+        return
+    (index, start, *_), end = held.spans[0], held.spans[-1].end
+    for player in players:
+        if not any(
+            one.message_index == index and one.start < end and start < one.end for one in player.spans
+        ):
+            yield player
+        elif spans := tuple(rest for span in player.spans for rest in _around(outline, span, held.spans)):
+            yield player._replace(spans=spans)
+
+
+def _around(outline: Outline, span: Span, held: Sequence[Span]) -> Iterator[Span]:
+    start = span.start
+    for one in held:
+        if one.source == span.source and one.start < span.end and start < one.end:
+            yield from _stretch(outline, span, start, one.start)
+            start = one.end
+    yield from [span] if start == span.start else _stretch(outline, span, start, span.end)
+
+
+def _stretch(outline: Outline, span: Span, start: int, end: int) -> Iterator[Span]:
+    start, end = trim(outline.texts[span.source], start, end)
+    if start < end:
+        yield span._replace(start=start, end=end)
+
+
+def _in_its_document(outline: Outline, player: Player) -> Player:
+    documents = {outline.document_of(span) for span in player.spans}
+    return player._replace(document=documents.pop() if len(documents) == 1 else None)
+
+
+def _numbered(players: Sequence[Player]) -> list[Player]:
+    """Only the documents that hold a player are counted."""
+    held = sorted({one.document for one in players if one.document}, key=lambda one: one.number)
+    numbers = {document: document._replace(number=number) for number, document in enumerate(held)}
+    return [one._replace(document=numbers[one.document]) if one.document else one for one in players]

@@ -1,10 +1,9 @@
-"""Splitters. Each returns disjoint (start, end) offsets in code points, trimmed of whitespace."""
+"""Words and paragraphs. A splitter returns disjoint offsets in code points, trimmed of whitespace."""
 
 from collections.abc import Callable, Iterable
 from itertools import accumulate, pairwise
 
 import regex
-import sentencex
 from icu4py.breakers import WordBreaker
 
 Offsets = tuple[int, int]
@@ -16,11 +15,10 @@ _RUN = regex.compile(r"[^\s\x1c-\x1f]+")
 _UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Tibetan}\p{Line_Break=Complex_Context}]")
 _LETTER_OR_DIGIT = regex.compile(r"[\p{L}\p{N}]")
 _OPENING = regex.compile(r"[\p{Ps}\p{Pi}]+")
-_LINE_BREAK = r"(?>\r\n|[\n\r\x85\u2028\u2029])"
-_BLANK_LINE = regex.compile(rf"{_LINE_BREAK}[\t\p{{Zs}}]*+{_LINE_BREAK}|\u2029")
-# An unfinished line that goes on in lower case was only wrapped. Other line breaks end an item or sentence.
-_LINE_END = regex.compile(rf"(?<=\p{{STerm}}){_LINE_BREAK}|{_LINE_BREAK}(?![\t\p{{Zs}}]*+\p{{Ll}}(?![.)]))")
-_ITEM_NUMBER = regex.compile(r"(?:\d{1,3}|[A-Za-z])\.\s+")
+LINE_BREAK = r"(?>\r\n|[\n\r\x85\u2028\u2029])"
+BLANK_LINE = regex.compile(rf"{LINE_BREAK}[\t\p{{Zs}}]*+{LINE_BREAK}|\u2029+")
+BREAK = "\u2029"
+"""The paragraph separator. It is painted over markup, so that nothing reaches across."""
 
 
 def words(text: str, language: str = "en") -> list[Offsets]:
@@ -30,23 +28,8 @@ def words(text: str, language: str = "en") -> list[Offsets]:
     return [word for run in _RUN.finditer(text) for word in _split_run(run.group(), run.start())]
 
 
-def sentences(text: str, language: str = "en") -> list[Offsets]:
-    lines = [cut.end() for pattern in (_LINE_END, _BLANK_LINE) for cut in pattern.finditer(text)]
-    cuts = []
-    for start, end in _between(text, lines):
-        item = _ITEM_NUMBER.match(text, start, end)
-        body = item.end() if item else start
-        found = sentencex.get_sentence_boundaries(language, text[body:end])
-        cuts += [body + sentence["start_index"] for sentence in found[1:]]
-    return _between(text, lines + cuts)
-
-
 def paragraphs(text: str, language: str = "en") -> list[Offsets]:
-    return _between(text, (cut.end() for cut in _BLANK_LINE.finditer(text)))
-
-
-def whole(text: str, language: str = "en") -> list[Offsets]:
-    return _between(text, ())
+    return between(text, (cut.end() for cut in BLANK_LINE.finditer(text)))
 
 
 def trim(text: str, start: int, end: int) -> Offsets:
@@ -57,10 +40,10 @@ def trim(text: str, start: int, end: int) -> Offsets:
 
 
 def line_breaks(text: str) -> int:
-    return len(regex.findall(_LINE_BREAK, text))
+    return len(regex.findall(LINE_BREAK, text))
 
 
-def _between(text: str, cuts: Iterable[int]) -> list[Offsets]:
+def between(text: str, cuts: Iterable[int]) -> list[Offsets]:
     pieces = (trim(text, *piece) for piece in pairwise(sorted({0, *cuts, len(text)})))
     return [(start, end) for start, end in pieces if start < end]
 

@@ -36,6 +36,7 @@ def build_result(plan: PlanSummary, ledger: Ledger, estimate: Estimate) -> Resul
     return Result(
         values=estimate.values.tolist(),
         labels=plan.players,
+        fixed=plan.fixed,
         intervals=as_list(estimate.intervals),
         standard_errors=as_list(estimate.standard_errors),
         confidence=None if estimate.intervals is None else CONFIDENCE,

@@ -165,7 +165,15 @@ class Explanation(Section):
     seed: Index = 0
 
     players: Annotated[Name | None, _DIVIDES_BY_NAME] = Field(
-        None, examples=["tokens", "sentences", "paragraphs", "messages", "spans"]
+        None,
+        examples=["tokens", "sentences", "passages", "paragraphs", "documents", "messages", "spans"],
+        description="Default: words for short plain prose, and otherwise sentences, fields and rows.",
+    )
+    keep_question: Annotated[bool | None, _DIVIDES] = Field(
+        None, description="Hold the user's last request in every prompt."
+    )
+    keep_tools: Annotated[bool | None, _DIVIDES] = Field(
+        None, description="Hold the tool definitions in every prompt."
     )
     spans: Annotated[Spans | None, _DIVIDES] = None
     roles: Annotated[Roles | None, _DIVIDES_BY_NAME] = None

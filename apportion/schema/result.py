@@ -7,19 +7,24 @@ from pydantic import BaseModel, Field
 from apportion.schema.config import Config, Normalizer
 
 Interval = tuple[float, float]
+Syntax = Literal["string", "member", "element", "value"]
 AnswerSource = Literal["given", "generated"]
 FIRST_RULES = 1
 RULES = 2
 """Raise it in a release that changes what a payoff means under the same resolved config."""
+_FIXED = (
+    "Text that is in every prompt: the question, and what lies outside `documents`. Markup is not listed."
+)
 
 
 class LabelSpan(BaseModel):
-    message_index: int
+    message_index: int | None = Field(description="Null if offsets refer to the JSON text of `tools`.")
     start: int
     end: int
     tool_call: int | None = Field(
         None, description="Offsets refer to this call's arguments, not the content."
     )
+    syntax: Syntax | None = None
 
 
 class Label(BaseModel):
@@ -32,6 +37,9 @@ class Label(BaseModel):
     end: int | None = None
     name: str | None = None
     spans: list[LabelSpan] | None = None
+    syntax: Syntax | None = Field(None, description="What the text is in the JSON that it stands in.")
+    document: int | None = Field(None, description="The document that holds it, counted from 0.")
+    document_name: str | None = None
 
 
 class Interaction(BaseModel):
@@ -40,8 +48,18 @@ class Interaction(BaseModel):
 
 
 class MessageTotal(BaseModel):
-    message_index: int | None = Field(description="Null for players that reach over several messages.")
+    message_index: int | None = Field(
+        description="Null for tool definitions, and for players in several messages."
+    )
     role: str | None
+    value: float
+
+
+class DocumentTotal(BaseModel):
+    document: int
+    name: str | None
+    message_index: int | None = Field(description="Null for a tool definition.")
+    players: list[int]
     value: float
 
 
@@ -54,6 +72,7 @@ class ThemeTotal(BaseModel):
 class Groups(BaseModel):
     method: str
     messages: list[MessageTotal]
+    documents: list[DocumentTotal] = []
     themes: list[ThemeTotal]
 
 
@@ -114,6 +133,7 @@ class Audit(BaseModel):
 class Result(BaseModel):
     values: list[float]
     labels: list[Label]
+    fixed: list[Label] = Field([], description=_FIXED)
     intervals: list[Interval] | None
     standard_errors: list[float] | None
     confidence: float | None = Field(description="The level of `intervals`.")
@@ -149,6 +169,7 @@ class PlanSummary(BaseModel):
     """What a job would do and cost."""
 
     players: list[Label]
+    fixed: list[Label] = Field([], description=_FIXED)
     config: Config = Field(description="With every default filled in.")
     estimator: str = Field(description="The one that will run.")
     estimator_version: int | None = Field(

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
@@ -36,6 +36,7 @@ class Stored:
 
     rules: int
     labels: list[Label]
+    fixed: Sequence[Label]
     notes: list[str]
     log: Log | None = None
     """Where today's readers might read the snapshot otherwise."""
@@ -84,6 +85,7 @@ class Subject(ABC):
     """A snapshot, divided into players and checked against its model. Building one calls no model."""
 
     labels: list[Label]
+    fixed: Sequence[Label] = ()
     answer_source: AnswerSource | None = None
     stand_in: bool | None = None
     rules = RULES

@@ -11,8 +11,9 @@ from apportion.catalog import Catalog
 from apportion.errors import RequestError
 from apportion.games.ledger import Ledger
 from apportion.prompts.conversation import Conversation, characters
-from apportion.prompts.partitions import default_partition, label, partition, player_of
+from apportion.prompts.partitions import divide
 from apportion.prompts.plain import plain_answer
+from apportion.prompts.players import labels_of, player_of
 from apportion.readers.log import read_log
 from apportion.schema.request import Request
 from apportion.schema.result import TokenEstimate
@@ -24,6 +25,7 @@ FIELD = "config.explanation"
 ALL_ROLES = ["system", "developer", "user", "assistant", "tool"]
 DEFAULT_NEW_TOKENS = 64
 DEFAULT_NOISE_REPEATS = 3
+_PROMPTS_PER_PLAYER = 17
 _BYTES_PER_TOKEN = 4
 _TOKENS_PER_MESSAGE = 5
 
@@ -37,14 +39,14 @@ class ConversationSubject(Subject):
         if not stored:
             self._check_lengths(prompt)
         asked = self.config.explanation
-        partition_name = asked.players or default_partition(prompt, asked)
         if stored:
-            self.rules, self.labels = stored.rules, stored.labels
+            self.rules, self.labels, self.fixed = stored.rules, stored.labels, stored.fixed
         else:
-            divided = partition(prompt, partition_name, asked, catalog.limits.players)
-            self.labels = [label(prompt, player) for player in divided]
+            division = divide(prompt, asked, catalog.limits.players, self._affordable_players(prompt))
+            self.labels, self.fixed = labels_of(prompt, division.players), labels_of(prompt, division.fixed)
+            asked = asked.model_copy(update=division.resolved)
         # From the labels even for a new job, so that it plays the same game when it is resumed.
-        players = [player_of(one) for one in self.labels]
+        players, fixed = ([player_of(one) for one in labels] for labels in (self.labels, self.fixed))
 
         value_fn = asked.value_fn or (WEIGHTED_SUM if asked.terms else self.declaration.default_value_fn)
         valuation = Valuation(value_fn, asked, self.declaration)
@@ -56,7 +58,6 @@ class ConversationSubject(Subject):
                 f"{FIELD}.citations", f"citations come from tf_logprob, not {value_fn}; use it"
             )
         resolved = {
-            "players": partition_name,
             "roles": asked.roles or ALL_ROLES,
             "value_fn": value_fn,
             "noise_repeats": self._noise_repeats(valuation),
@@ -67,7 +68,7 @@ class ConversationSubject(Subject):
         )
         documents = [one.text for one in self.labels]
         self.game = ConversationGame(
-            prompt, logged, players, documents, valuation, self.config, catalog.encoders, self.rules
+            prompt, logged, players, fixed, documents, valuation, self.config, catalog.encoders, self.rules
         )
         self._record_authorship(log.author, chosen=any(request.config.backend.model_dump().values()))
 
@@ -103,6 +104,11 @@ class ConversationSubject(Subject):
 
     def open(self, ledger: Ledger) -> ConversationEvaluator:
         return ConversationEvaluator(self.game, self.declaration, ledger)
+
+    def _affordable_players(self, prompt: Conversation) -> int:
+        """How many the default budget can pay for within the operator's limits."""
+        limits, tokens = self.catalog.limits, _prompt_tokens(prompt) + _tokens(self._logged_text or "")
+        return int(min(limits.evaluations, limits.job_tokens / tokens) / _PROMPTS_PER_PLAYER)
 
     def _check_lengths(self, prompt: Conversation) -> None:
         limits = self.catalog.limits

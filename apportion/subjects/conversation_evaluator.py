@@ -19,8 +19,8 @@ from apportion.games.estimator import Coalitions
 from apportion.games.ledger import Ledger, pack
 from apportion.prompts.absence import Renderer
 from apportion.prompts.conversation import Conversation, Message, characters
-from apportion.prompts.partitions import Player
-from apportion.prompts.segmentation import sentences
+from apportion.prompts.players import Player
+from apportion.prompts.sentences import sentences
 from apportion.schema.config import Config, ValueOptions
 from apportion.subjects.base import Evaluator
 from apportion.subjects.model_calls import ModelCalls
@@ -42,6 +42,8 @@ class ConversationGame:
     prompt: Conversation
     logged: Message | None
     players: Sequence[Player]
+    fixed: Sequence[Player]
+    """The question, and any other text that the division holds in every prompt."""
     documents: Sequence[str]
     valuation: Valuation
     config: Config
@@ -51,6 +53,13 @@ class ConversationGame:
     @cached_property
     def renderer(self) -> Renderer:
         return Renderer(self.prompt, self.players, self.config.explanation.absence_policy)
+
+    @cached_property
+    def bare_prompt(self) -> Conversation:
+        """The empty coalition's prompt, without the fixed text either."""
+        everything = [*self.players, *self.fixed]
+        renderer = Renderer(self.prompt, everything, self.config.explanation.absence_policy)
+        return renderer.render(np.zeros((1, len(everything)), dtype=bool))[0]
 
 
 class ConversationEvaluator(Evaluator[LanguageModel]):

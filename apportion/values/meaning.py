@@ -5,9 +5,11 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from apportion.errors import BackendError
-from apportion.prompts.segmentation import sentences
+from apportion.prompts.sentences import sentences
+from apportion.schema.result import FIRST_RULES
 from apportion.values.base import Context, Output, Payoffs
 from apportion.values.encoder import Matrix, load_encoder
+from apportion.values.first_sentences import first_sentences
 
 _EMBEDDED_TOKENS = 252
 _PREMISE_TOKENS = 320
@@ -33,9 +35,10 @@ def entailment(context: Context) -> Payoffs:
     if not {"entailment", "contradiction"} <= {name.lower() for name in encoder.config["id2label"].values()}:
         raise BackendError("the entailment encoder needs the labels entailment and contradiction")
     target = context.target
+    split = first_sentences if context.rules == FIRST_RULES else sentences
     claims = [
         window
-        for start, end in sentences(target, context.language)
+        for start, end in split(target, context.language)
         for window in encoder.windows(target[start:end], _CLAIM_TOKENS)
     ]
 

@@ -49,7 +49,7 @@ def finished(plan, lines):
 
 def upgrade(monkeypatch):
     """No splitter may run any more, and new jobs get estimators whose values are all 7."""
-    monkeypatch.setattr("apportion.subjects.conversation.partition", lambda *_: pytest.fail("divided again"))
+    monkeypatch.setattr("apportion.subjects.conversation.divide", lambda *_: pytest.fail("divided again"))
     for one in estimators().values():
         newer = replace(one, version=one.version + 1, conclude=lambda task, _: Estimate(np.full(task.n, 7.0)))
         monkeypatch.setitem(versions(), (newer.name, newer.version), newer)

@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 
 from apportion.prompts.absence import Renderer
 from apportion.prompts.conversation import Conversation, Message, ToolCall
-from apportion.prompts.partitions import label, partition
+from apportion.prompts.partitions import divide as divide_conversation
+from apportion.prompts.players import labels_of
 from apportion.schema.config import Explanation
 from tests.engine.builders import assistant, chat, plan, players, refusal, user
 
@@ -25,9 +26,18 @@ texts = st.lists(st.one_of(st.text(max_size=6), st.sampled_from(AWKWARD)), max_s
 policies = st.sampled_from(["delete", "pad", "neutral"])
 
 
+def partition(conversation, name, **settings):
+    return divide_conversation(conversation, Explanation(players=name, **settings), 1000, 1000).players
+
+
 def divide(contents, name, **settings):
     conversation = Conversation(tuple(Message("user", content) for content in contents))
-    return conversation, partition(conversation, name, Explanation(**settings), 1000)
+    return conversation, partition(conversation, name, **settings)
+
+
+def said(texts):
+    """Lines of mere punctuation are markup."""
+    return [character for text in texts for character in text if character.isalnum()]
 
 
 def rendered(text, present, name="tokens", policy="delete", **settings):
@@ -46,10 +56,10 @@ def rendered(text, present, name="tokens", policy="delete", **settings):
 def test_any_text_is_divided_without_loss(contents, name, policy, random):
     contents = [*contents, "end"]
     conversation, found = divide(contents, name)
-    labels = [label(conversation, player) for player in found]
+    labels = labels_of(conversation, found)
     for one in labels:
         assert contents[one.message_index][one.start : one.end] == one.text == one.text.strip() != ""
-    assert "".join("".join(one.text for one in labels).split()) == "".join("".join(contents).split())
+    assert said(one.text for one in labels) == said(contents)
 
     some = [random.random() < 0.5 for _ in found]
     coalitions = np.array([[True] * len(found), [False] * len(found), some])
@@ -57,14 +67,9 @@ def test_any_text_is_divided_without_loss(contents, name, policy, random):
     assert full == conversation
     assert len(empty.messages) == len(contents)
     if policy == "delete":
-        kept = "".join(one.text for one, present in zip(labels, some, strict=True) if present)
-        assert "".join("".join(message.content for message in partial.messages).split()) == "".join(
-            kept.split()
-        )
-        assert all(
-            now.content == "" or (now.content == before.content and before.content.isspace())
-            for now, before in zip(empty.messages, conversation.messages, strict=True)
-        )
+        kept = [one.text for one, present in zip(labels, some, strict=True) if present]
+        assert said(message.content for message in partial.messages) == said(kept)
+        assert not said(message.content for message in empty.messages)
 
 
 @settings(max_examples=200, derandomize=True, deadline=None)
@@ -74,7 +79,7 @@ def test_any_span_selects_its_text_and_leaves_the_rest(before, inside, after, po
     text = before + inside + after
     spans = [{"start": len(before), "end": len(before + inside)}]
     conversation, (player,) = divide([text], "spans", spans=spans)
-    assert label(conversation, player).text == inside
+    assert labels_of(conversation, [player])[0].text == inside
     assert rendered(text, [True], "spans", policy, spans=spans) == text
     assert "".join(rendered(text, [False], "spans", spans=spans).split()) == "".join((before + after).split())
 
@@ -126,7 +131,7 @@ def test_partitions(name, text, expected):
 
 def test_default_is_words_up_to_64_then_sentences():
     assert len(players(chat("Say it. " * 32))) == 64
-    assert len(players(chat("Say it. " * 32 + "Now."))) == 33
+    assert len(players(chat("Say it. " * 32 + "Now.", keep_question=False))) == 33
 
 
 def test_roles_limit_the_players():
@@ -169,7 +174,7 @@ def test_a_tool_reply_always_keeps_its_call(name):
     conversation = Conversation(
         (Message("assistant", "Checking.", tool_calls=(call,)), Message("tool", "Snow", tool_call_id="c7"))
     )
-    found = partition(conversation, name, Explanation(), 10)
+    found = partition(conversation, name)
     (empty,) = Renderer(conversation, found, "delete").render(np.zeros((1, len(found)), dtype=bool))
     assert empty.messages == (
         Message("assistant", "", tool_calls=(ToolCall("c7", "weather", "{}"),)),

@@ -1,0 +1,155 @@
+"""Picks out the request in a user's message, which may also hold the material that it is about."""
+
+import re
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import takewhile
+
+import regex
+
+from apportion.prompts.lines import ENDS_SENTENCE, ITEM
+from apportion.prompts.outline.layout import REQUEST_NAMES, Layout, Unit
+from apportion.prompts.segmentation import line_breaks
+
+SHORT_REQUEST = 500
+FEW_SENTENCES = 4
+_LAST_PARAGRAPHS = 3
+
+TOOL_OUTPUT = re.compile(
+    r"\s*(?:observation:|tool[ _](?:result|output|response)|<(?:tool|function)_re)", re.I
+)
+"""Agents without a tool role send their results as the user."""
+_LABEL = re.compile(rf"[#* ]*(?:{REQUEST_NAMES}|q|frage|pregunta|问题|質問)[* ]*(?:[:：]|$)", re.I)
+_ANSWERED = re.compile(r"[#* ]*(?:answer|a)[* ]*:[* ]*\S", re.I)
+_ASKS = regex.compile(
+    r"(?:[?？؟]|か。|หรือไม่|ไหม|อย่างไร)[\s\"'\p{Pe}\p{Pf}*_]*$"
+    r"|^(?i:who|what|when|where|why|which|how|can|could|does|is|are)\b[^.!]*\w$"
+)
+_COMMANDS = regex.compile(
+    r"^\W*(?:(?:now|then|also|so|and|briefly|just|only)\W+"
+    r"|(?:based on|given|using|according to)\b[^,]{0,80}, )?"
+    r"(?:please|summari[sz]e|explain|answer|reply|respond|tell|write|rewrite|list|translate|describe|classify"
+    r"|extract|compare|identify|find|give|draft|analy[sz]e|review|fix|help|say|state|name|rate|pick|choose"
+    r"|continue|be (?:brief|concise)|i (?:need|want|would like) (?:you )?to know|tl;?dr)\b|^(?:请|請)",
+    regex.I,
+)
+
+Paragraph = list[Unit]
+
+
+def find_request(text: str, layout: Layout, alone: bool) -> list[Unit]:
+    """`layout.regions` are the text's documents. `alone` is true where no other message gives a task."""
+    starts = [region.start for region in layout.regions]
+
+    def enclosed(unit: Unit, loosely: bool = False) -> bool:
+        region = layout.regions[at] if (at := bisect_right(starts, unit.start) - 1) >= 0 else None
+        return region is not None and unit.start < region.end and (loosely or not region.open_ended)
+
+    if named := _named(layout, enclosed):
+        return named
+    free = [one for one in layout.units if one.kind in ("prose", "heading") and not enclosed(one)]
+    paragraphs = _paragraphs(text, free)
+    if labelled := _labelled(text, paragraphs):
+        return labelled
+    # What seems to lie in a document is a request only if it ends like one.
+    own = [
+        one
+        for one in (*paragraphs[:1], *paragraphs[1:][-_LAST_PARAGRAPHS:])
+        if _is_short(one)
+        and len(one) < len(layout.units)
+        and (not enclosed(one[0], True) or (_is_cue(text, one[-1]) and _opens_paragraph(text, one[0])))
+    ]
+    if not paragraphs:
+        return []
+    first, last = paragraphs[0], paragraphs[-1]
+    questions = [one for one in own if any(_asks(text, unit) for unit in one)]
+    orders = [
+        one for one in own if (one is first or one is last) and any(_is_cue(text, unit) for unit in one)
+    ]
+    if last in questions:
+        # Unless it ends with its question, it may be the end of the material.
+        return [*first, *last] if first in questions[:-1] and not _asks(text, last[-1]) else last
+    found = [unit for one in (*orders, *questions[-1:]) for unit in one] + _closing_cues(text, last)
+    if found := found or list(takewhile(lambda unit: _is_cue(text, unit), first[:FEW_SENTENCES])):
+        return sorted(set(found))
+    # No word or mark shows a request, so go by the layout.
+    beside = [one for one in own if not enclosed(one[0], True)]
+    if not layout.plain:
+        return beside[-1] if beside and beside[-1] is last else beside[0] if beside else []
+    if first in own and text[first[-1].end - 1] in ":：":
+        return first
+    return last[-1:] if alone and (last in own or ENDS_SENTENCE.match(text, 0, last[-1].end)) else []
+
+
+def _named(layout: Layout, enclosed: Callable[[Unit], bool]) -> list[Unit]:
+    starts = [unit.start for unit in layout.units] if layout.requests else []
+    for start, end in sorted(layout.requests, reverse=True):
+        units = layout.units[bisect_left(starts, start) : bisect_left(starts, end)]
+        if (
+            units
+            and not enclosed(units[0])
+            and len(units) < len(layout.units)
+            and end - start <= 2 * SHORT_REQUEST
+        ):
+            return units
+    return []
+
+
+def _labelled(text: str, paragraphs: Sequence[Paragraph]) -> list[Unit]:
+    """From the last `Question:`, unless an answer follows it, as in an example."""
+    for position in reversed(range(len(paragraphs))):
+        paragraph = paragraphs[position]
+        for at in reversed(range(len(paragraph))):
+            if label := _LABEL.match(text[paragraph[at].start : paragraph[at].end]):
+                following = paragraphs[position + 1][:FEW_SENTENCES] if position + 1 < len(paragraphs) else []
+                units = paragraph[at:]
+                if len(units) == 1 and label.end() == len(label.string):
+                    units += following
+                if any(_ANSWERED.match(text, one.start, one.end) for one in (*units, *following[:1])):
+                    return []
+                asked = 1 + next((i for i, one in enumerate(units) if _asks(text, one)), 0)
+                return [*units[:asked], *takewhile(partial(_goes_on, text, units), units[asked:])]
+    return []
+
+
+def _goes_on(text: str, units: Paragraph, unit: Unit) -> bool:
+    """Whether a sentence after a question still belongs to it, and not to what another label opens."""
+    words = text[unit.start : unit.end]
+    return _is_cue(text, unit) or bool(ITEM.match(words)) or (_is_short(units) and ":" not in words[:-1])
+
+
+def _closing_cues(text: str, paragraph: Paragraph) -> list[Unit]:
+    """A question or an order at the end of a long paragraph, and the options or orders that follow it."""
+    ending = list(
+        takewhile(lambda unit: _is_cue(text, unit) or ITEM.match(text, unit.start), paragraph[:-13:-1])
+    )[::-1]
+    while ending and not (_is_cue(text, ending[0]) and not ITEM.match(text, ending[0].start)):
+        del ending[0]
+    return ending or [unit for unit in paragraph[-2:] if _asks(text, unit)]
+
+
+def _paragraphs(text: str, units: Sequence[Unit]) -> list[Paragraph]:
+    found: list[Paragraph] = []
+    for unit in units:
+        gap = text[found[-1][-1].end : unit.start] if found else "?"
+        if (len(gap) > 1 and (gap.strip() or line_breaks(gap) > 1)) or not found:
+            found.append([])
+        found[-1].append(unit)
+    return found
+
+
+def _opens_paragraph(text: str, unit: Unit) -> bool:
+    return text[: unit.start].rstrip(" \t").endswith(("\n\n", "\n\r\n"))
+
+
+def _is_short(paragraph: Paragraph) -> bool:
+    return len(paragraph) <= FEW_SENTENCES and paragraph[-1].end - paragraph[0].start <= SHORT_REQUEST
+
+
+def _asks(text: str, unit: Unit) -> bool:
+    return bool(_ASKS.search(text[unit.start : unit.end]))
+
+
+def _is_cue(text: str, unit: Unit) -> bool:
+    return _asks(text, unit) or bool(_COMMANDS.match(text[unit.start : unit.end]))
