@@ -92,7 +92,7 @@ class Entry(NamedTuple):
 
 
 def role_of(node: Node) -> str:
-    if (role := ROLES.get(node.text().lower())) is None:
+    if (role := ROLES.get(node.text().strip().lower())) is None:
         raise node.error("use one of system, developer, user, assistant and tool")
     return role
 
