@@ -1,4 +1,4 @@
-"""CPU time to decode and read a log, at 500,000 characters and at ten times that: `python -m bench.reading`."""
+"""CPU time to read a log of 500,000 characters, and of ten times that: `python -m bench.reading`."""
 
 import json
 import time
