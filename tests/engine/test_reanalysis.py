@@ -1,14 +1,17 @@
 """A derived job against a server that counts what it is asked."""
 
+import numpy as np
 import pytest
 
 from apportion import Catalog, RequestError
 from apportion.explain import run
+from apportion.games.estimators.exact import all_coalitions
 from apportion.games.ledger import Ledger
 from apportion.reanalysis import derive
+from apportion.stored import restore_plan
 from apportion.verification import recompute
 from tests.backends.fake_server import completion, last_message, serving
-from tests.engine.builders import assistant, chat, plan
+from tests.engine.builders import assistant, chat, plan, table
 
 WORDS = "red green blue a b c d e f g h i"
 
@@ -84,3 +87,41 @@ def test_what_the_sample_cannot_support_is_refused(server, settings, changes, fi
     with pytest.raises(RequestError) as caught:
         child(server, original(server, **settings), **changes)
     assert caught.value.field.startswith(f"explanation.{field}")
+
+
+def rough_game(n, **settings):
+    payoffs = np.sin(all_coalitions(n) @ np.linspace(0.1, 0.5, n))
+    return finish(plan(table(payoffs.tolist(), **settings)))
+
+
+def derived(parent, **changes):
+    planned, lines = derive(parent[0], parent[1], changes, Catalog())
+    snapshot = planned.request.snapshot.model_dump(exclude_none=True)
+    return finish(restore_plan(snapshot, planned.summary(), Catalog()), lines)
+
+
+def widest(result):
+    return np.ptp(result.intervals, axis=1).max()
+
+
+def test_a_tighter_stop_draws_more_and_a_looser_one_does_not():
+    parent = rough_game(9, budget={"evaluations": 300}, stop={"tolerance": 0.5})
+    tolerance, spent = widest(parent[2]) / 2, parent[2].evaluations
+    tighter = derived(parent, stop={"tolerance": tolerance})
+    assert (tighter[2].stopped_by, tighter[2].evaluations > spent) == ("tolerance", True)
+    assert widest(tighter[2]) <= tolerance
+    assert parent[1].payoffs.keys() < tighter[1].payoffs.keys()
+    assert derived(parent, stop=None)[2].evaluations > 290
+    assert derived(parent, stop={"tolerance": 1.0})[2].evaluations == spent
+
+
+def test_a_stop_that_the_spent_budget_cannot_meet_is_noted():
+    result = derived(rough_game(8, budget={"evaluations": 40}), stop={"tolerance": 1e-6})[2]
+    assert (result.stopped_by, "does not meet `stop`" in result.notes[-1]) == ("budget", True)
+
+
+def test_auto_outlives_a_change_of_estimand():
+    middle = derived(rough_game(13, budget={"evaluations": 40}), estimand="banzhaf")
+    grown, _ = derive(middle[0], middle[1], {"budget": {"evaluations": 6000}}, Catalog())
+    assert grown.config.explanation.estimator == "auto"
+    assert (grown.estimator.name, grown.task.budget) == ("surrogate_regression", 6000)

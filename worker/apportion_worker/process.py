@@ -5,12 +5,14 @@ import os
 import signal
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 from rq.worker import DequeueStrategy
 
 from apportion_store.chores import logged_failures, repeat
 from apportion_store.core import Store
-from apportion_store.errors import SetupError
+from apportion_store.errors import Fenced, SetupError
 from apportion_store.queue.attempts import Attempt, claim
 from apportion_store.queue.dispatch import connect, model_queue
 from apportion_store.queue.recovery import recover
@@ -21,6 +23,8 @@ log = logging.getLogger("apportion")
 
 # After SIGTERM, the chunk in flight has this long to be committed.
 GRACE_SECONDS = 3
+# The job in hand, and one whose long computation goes on aside.
+SHIFTS_AT_ONCE = 2
 
 
 class WorkerProcess:
@@ -29,7 +33,8 @@ class WorkerProcess:
         self._redis = connect(store.settings)
         self._models = _queue_names(store, models)
         self._stop = threading.Event()
-        self._attempt: Attempt | None = None
+        self._attempts: set[Attempt] = set()
+        self._shifts = ThreadPoolExecutor(SHIFTS_AT_ONCE, "shift")
         self._listener: Listener | None = None
 
     def run(self) -> None:
@@ -48,33 +53,49 @@ class WorkerProcess:
                 self._listener.work(logging_level="CRITICAL", dequeue_strategy=DequeueStrategy.ROUND_ROBIN)
             self._listener = None
             time.sleep(0.25)
+        self._shifts.shutdown()
 
     def _run_job(self, number: int) -> None:
+        """Returns when the job's shift has ended, or goes on aside."""
+        free = threading.Event()
+        self._shifts.submit(self._work, number, free)
+        free.wait()
+
+    def _work(self, number: int, free: threading.Event) -> None:
         """If this fails, the lease lapses and the job is recovered as after a crash."""
+
+        def step_aside() -> bool:
+            if len(self._attempts) < SHIFTS_AT_ONCE:
+                free.set()
+            return free.is_set()
+
+        pause = 1
         with logged_failures("running a job"):
-            try:
-                if attempt := claim(self._store, number):
-                    self._attempt = attempt
-                    Shift(attempt, self._models, self._stop).work()
-                return
-            finally:
-                self._attempt = None
-        time.sleep(1)
+            if attempt := claim(self._store, number):
+                self._attempts.add(attempt)
+                try:
+                    Shift(attempt, self._models, self._stop, step_aside).work()
+                finally:
+                    self._attempts.remove(attempt)
+            pause = 0
+        time.sleep(pause)
+        free.set()
 
     def _announce(self) -> None:
         if listener := self._listener:
             listener.announce()
 
     def _renew(self) -> None:
-        if attempt := self._attempt:
-            attempt.renew()
+        for attempt in list(self._attempts):
+            with suppress(Fenced):
+                attempt.renew()
 
     def _leave_in_time(self) -> None:
         """A model that is loading, or a server that hangs, offers no chunk to stop at."""
         self._stop.wait()
         time.sleep(GRACE_SECONDS)
-        with logged_failures("handing a job back"):
-            if attempt := self._attempt:
+        for attempt in list(self._attempts):
+            with logged_failures("handing a job back"):
                 attempt.release()
         os._exit(0)
 

@@ -11,10 +11,11 @@ from pydantic_core import from_json
 from tenacity import Retrying, retry_if_exception_type, wait_exponential
 
 from apportion.backends.declarations import RemoteModel
-from apportion.backends.loading import interrupt
+from apportion.backends.loading import another_run_waits, interrupt
 from apportion.backends.patience import impatient
 from apportion.errors import BackendError, RequestError, ServerBusy
 from apportion.explain import run
+from apportion.games.checkpoints import watched
 from apportion.games.ledger import Ledger
 from apportion.plan import Plan
 from apportion.schema.result import Result
@@ -58,7 +59,11 @@ class Rebuffed(MakingWay):
 
 
 class Shift:
-    def __init__(self, attempt: Attempt, queues: list[str], stop: threading.Event) -> None:
+    def __init__(
+        self, attempt: Attempt, queues: list[str], stop: threading.Event, step_aside: Callable[[], bool]
+    ) -> None:
+        """`step_aside` lets the worker take its next job while this one goes on, and says if it could."""
+        self._step_aside = step_aside
         self._attempt, self._queues, self._stop = attempt, queues, stop
         self._store = attempt.store
         self._started = time.monotonic()
@@ -106,7 +111,7 @@ class Shift:
 
     def _run(self, plan: Plan, ledger: Ledger) -> Result:
         try:
-            with impatient():
+            with impatient(), watched(partial(self._while_computing, ledger)):
                 return run(plan, ledger)
         except ServerBusy as busy:
             ledger.flush()
@@ -129,6 +134,16 @@ class Shift:
         elif progressed and evaluated < self._attempt.job.planned and self._should_make_way():
             self._interrupt(MakingWay())
 
+    def _while_computing(self, ledger: Ledger) -> None:
+        """Half a computation cannot be saved, so it goes on beside the next job if there is room."""
+        ledger.checkpoint()
+        if self._stop.is_set():
+            self._interrupt(Stopping())
+        elif time.monotonic() - self._started >= self._length:
+            self._resuming = False
+            if self._someone_waits() and not self._step_aside():
+                self._interrupt(MakingWay())
+
     def _check_deadline(self) -> None:
         if (deadline := self._attempt.job.deadline_at) and time.time() > deadline:
             raise Overdue
@@ -137,8 +152,9 @@ class Shift:
         elapsed = time.monotonic() - self._started
         if self._resuming:
             self._resuming, self._length = False, max(self._length, _RESUME_FACTOR * elapsed)
-        if elapsed < self._length:
-            return False
+        return elapsed >= self._length and (another_run_waits() or self._someone_waits())
+
+    def _someone_waits(self) -> bool:
         with suppress(Unavailable):
             return someone_waits(self._store.database, self._queues, self._attempt.job.tenant)
         return False

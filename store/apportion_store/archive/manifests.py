@@ -1,9 +1,8 @@
 """The manifest: everything that determined a job's result, with callers' free text only as salted digests."""
 
 import hashlib
-import json
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import BaseModel, Field
 from sqlalchemy import Connection
@@ -12,6 +11,7 @@ from apportion.games.ledger import Ledger
 from apportion.provenance import Provenance, provenance
 from apportion.schema.request import posted_snapshot
 from apportion.schema.result import PlanSummary
+from apportion.schema.settings import canonical
 from apportion_store.archive.chain import record_at
 from apportion_store.archive.envelopes import ERASURE, MANIFEST, Json, statement
 from apportion_store.core import Store
@@ -70,11 +70,6 @@ class Manifest(Provenance):
     erasure: Erasure | None = Field(
         None, description="A later signed record. Absent until the job is erased."
     )
-
-
-def canonical(value: Any) -> str:
-    """The text whose digest stands for a snapshot or for metadata."""
-    return json.dumps(value, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
 
 
 def metadata_digest(job: Job) -> str:

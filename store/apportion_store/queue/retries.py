@@ -6,7 +6,7 @@ from sqlalchemy import Connection, select
 
 from apportion.errors import RequestError
 from apportion.schema.parsing import decode
-from apportion_store.archive.manifests import canonical
+from apportion.schema.settings import canonical
 from apportion_store.core import Store
 from apportion_store.jobs import Job, find_job, part_of
 from apportion_store.tables import tags

@@ -4,12 +4,16 @@ import json
 import os
 import signal
 import time
+from dataclasses import replace
 from pathlib import Path
 from typing import ClassVar, Literal
 
 from apportion.backends.base import GeneratingModel, Generation
 from apportion.backends.declarations import Declaration
 from apportion.errors import BackendError
+from apportion.games.checkpoints import checkpoint
+from apportion.games.estimator import Option
+from apportion.games.estimators.regression import KERNEL
 
 CHUNK = 8
 
@@ -51,3 +55,22 @@ class Scripted(GeneratingModel):
             while time.monotonic() < done and not journal.with_suffix(".hurry").exists():
                 time.sleep(0.01)
             yield [(index, Generation(prompt.messages[1].content)) for index, prompt in chunk]
+
+
+def _ponder(task, evidence):
+    """Concludes only once it is hurried, and notes in its file when it begins and ends."""
+    file = Path(task.options["file"])
+    with file.open("a", buffering=1) as notes:
+        notes.write("began\n")
+        try:
+            while not file.with_suffix(".hurry").exists():
+                checkpoint()
+                time.sleep(0.01)
+        finally:
+            notes.write("ended\n")
+    return KERNEL.conclude(task, evidence)
+
+
+PONDERING = replace(
+    KERNEL, name="pondering", conclude=_ponder, options={**KERNEL.options, "file": Option(str, "", "A path.")}
+)
