@@ -16,7 +16,8 @@ from scipy.special import expit
 
 from apportion.games.aggregators import BanzhafAggregator, ShapleyAggregator
 from apportion.games.estimators.exact import all_coalitions, exact_values
-from apportion.games.surrogate.rounds import ends, opening
+from apportion.games.surrogate.rounds import opening
+from apportion.games.toolbox.observed import ends
 from apportion.games.toolbox.sizes import with_complements
 from apportion.games.toolbox.subsets import random_subsets
 from bench.accuracy_games import CONVERSATIONS

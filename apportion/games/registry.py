@@ -9,7 +9,7 @@ from apportion.games.aggregators import ESTIMANDS, ShapleyAggregator
 from apportion.games.estimator import Estimator, Option, Task
 from apportion.games.estimators.catalogue import CATALOGUE
 from apportion.games.estimators.exact import EXACT
-from apportion.games.surrogate import SURROGATE, SURROGATE_REGRESSION, surrogate_for
+from apportion.games.surrogate import SURROGATES, surrogate_for
 from apportion.plugins import plugins
 
 AUTO = "auto"
@@ -18,7 +18,7 @@ AUTO = "auto"
 @cache
 def versions() -> dict[tuple[str, int], Estimator]:
     """Every version that was ever released stays here, for the records that name it."""
-    installed = [*plugins("estimators").values(), EXACT, SURROGATE, SURROGATE_REGRESSION, *CATALOGUE]
+    installed = [*plugins("estimators").values(), EXACT, *SURROGATES, *CATALOGUE]
     return {(estimator.name, estimator.version): estimator for estimator in installed}
 
 

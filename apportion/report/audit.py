@@ -36,8 +36,13 @@ def audit_notes(checks: Audit) -> list[str]:
         notes.append("The full prompt now gives a different answer; see audit.reproduction.")
     if count := checks.refusals:
         notes.append(f"The server refused or filtered {count} coalitions, and their text was compared.")
-    if checks.constant:
-        notes.append("No coalition that was evaluated changed the payoff, so there is nothing to attribute.")
+    if checks.constant and checks.exact:
+        notes.append("No coalition changes the payoff, so there is nothing to attribute.")
+    elif checks.constant:
+        notes.append(
+            "No coalition that was evaluated changed the payoff, but a rarer combination of players may. "
+            "The sample cannot say by how much, so any intervals assume 1. A larger budget may find it."
+        )
     return notes
 
 

@@ -11,8 +11,9 @@ from apportion.games.estimators import (
     stratified,
     sweeps,
 )
+from apportion.games.toolbox.unseen import wary
 
-CATALOGUE = (
+_FIRST_VERSIONS = (
     permutations.PERMUTATION,
     permutations.ANTITHETIC,
     stratified.ADAPTIVE_PLAYERS,
@@ -42,3 +43,6 @@ CATALOGUE = (
     heuristics.DIVISIVE,
     heuristics.LOO,
 )
+# `regression_msr` has intervals when it has folds.
+_WITH_INTERVALS = [one for one in _FIRST_VERSIONS if one.intervals or one is regression_msr.REGRESSION_MSR]
+CATALOGUE = (*_FIRST_VERSIONS, *map(wary, _WITH_INTERVALS))

@@ -1,12 +1,12 @@
 """From recorded payoffs to values. Any change to the output is a new version of the estimator."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from apportion.games.aggregators import Floats, ShapleyAggregator
-from apportion.games.estimator import CONFIDENCE, Coalitions, Estimate, Evidence, Round, Task
+from apportion.games.estimator import CONFIDENCE, Coalitions, Estimate, Evidence, Task
 from apportion.games.estimators.exact import top_k_shares
 from apportion.games.ledger import pack
 from apportion.games.surrogate.correction import corrected
@@ -15,25 +15,28 @@ from apportion.games.surrogate.guards import caution, crowding, noise_floor
 from apportion.games.surrogate.pairs import crowd_index, strongest_pairs
 from apportion.games.surrogate.posterior import Posterior
 from apportion.games.surrogate.prior import Hyperparameters
-from apportion.games.surrogate.ranking import REACH, top_k_confidence, top_k_probability
-from apportion.games.surrogate.rounds import ends
+from apportion.games.surrogate.ranking import top_k_confidence, top_k_probability
 from apportion.games.surrogate.separable import Separable, separate
 from apportion.games.surrogate.threads import single_threaded
 from apportion.games.surrogate.tuner import trained_layers, tune
 from apportion.games.toolbox.interactions import strongest
+from apportion.games.toolbox.intervals import REACH
 from apportion.games.toolbox.least_squares import blocks
+from apportion.games.toolbox.observed import observations
+from apportion.games.toolbox.unseen import Unseen
 
-WEIGHTS = "tuner-1.npz"
-"""Those of the newest version."""
+
+@dataclass(frozen=True)
+class Version:
+    """All that differs between the released versions."""
+
+    number: int
+    weights: str
+    wary: bool
+    """Whether the intervals allow for jumps in the payoff that the sample has missed."""
 
 
-def observations(n: int, total: float, rounds: Sequence[Round]) -> tuple[Coalitions, Floats]:
-    """Each distinct coalition and its payoff, starting with the empty and the full one."""
-    coalitions = np.vstack([ends(n), *(one.coalitions for one in rounds)])
-    payoffs = np.concatenate([[0.0, total], *(one.payoffs for one in rounds)])
-    keys = pack(coalitions)
-    first = sorted(dict(zip(reversed(keys), reversed(range(len(keys))), strict=True)).values())
-    return coalitions[first], payoffs[first]
+VERSIONS = (Version(1, "tuner-1.npz", wary=False), Version(2, "tuner-1.npz", wary=True))
 
 
 @dataclass(frozen=True)
@@ -47,7 +50,7 @@ class Surrogate:
     tuned: Hyperparameters
 
     @classmethod
-    def of(cls, task: Task, evidence: Evidence, weights: str = WEIGHTS) -> "Surrogate":
+    def of(cls, task: Task, evidence: Evidence, version: Version = VERSIONS[-1]) -> "Surrogate":
         designed = [one for one in evidence.rounds if not one.notes]
         coalitions, payoffs = observations(task.n, evidence.total, designed)
         centre, peak = float(payoffs.mean()), float(np.abs(payoffs).max())
@@ -55,7 +58,9 @@ class Surrogate:
         scale = peak * float((payoffs / peak).std()) if peak else 0.0
         standardized = (payoffs - centre) / (scale or 1.0)
         frame = frame_of(task.n, task.aggregator)
-        fit, errors, tuned = tune(trained_layers(weights), frame, coalitions.astype(float), standardized)
+        fit, errors, tuned = tune(
+            trained_layers(version.weights), frame, coalitions.astype(float), standardized
+        )
         errors = errors * caution(coalitions, payoffs) * crowding(task.n)
         return cls(fit, np.maximum(errors, noise_floor(fit)), centre, scale, tuned)
 
@@ -69,39 +74,62 @@ class Surrogate:
 
 
 @single_threaded()
-def conclude(task: Task, evidence: Evidence, weights: str) -> Estimate:
-    exact = separate(*observations(task.n, evidence.total, evidence.rounds))
-    if exact and exact.certain:
-        return from_separable(task, exact)
-    return from_surrogate(task, evidence, Surrogate.of(task, evidence, weights))
+def conclude(
+    task: Task, evidence: Evidence, version: Version, fitted: Callable[[], Surrogate] | None = None
+) -> Estimate:
+    """`fitted` gives the process, where the caller may already have it."""
+    coalitions, payoffs = observations(task.n, evidence.total, evidence.rounds)
+    if (game := separate(coalitions, payoffs)) and game.certain:
+        unseen = Unseen.after(coalitions, payoffs) if version.wary else None
+        estimate = _from_separable(task, game, unseen)
+    else:
+        surrogate = fitted() if fitted else Surrogate.of(task, evidence, version)
+        misses = surrogate.scale * surrogate.fit.misses
+        unseen = Unseen.after(coalitions, payoffs, misses) if version.wary else None
+        estimate = _from_surrogate(task, evidence, surrogate, unseen)
+    # A game that never moved has shown no scale against which to judge a tolerance.
+    return estimate if version.wary and not payoffs.any() else _stopped(task, estimate)
 
 
-def from_separable(task: Task, game: Separable) -> Estimate:
+def _from_separable(task: Task, game: Separable, unseen: Unseen | None) -> Estimate:
     values = game.slopes + task.aggregator.size_weights(task.n) @ np.diff(game.by_size)
     values[np.abs(values) <= game.error] = 0.0
+    errors = np.full(task.n, np.hypot(game.error, unseen.error() if unseen else 0.0))
     pairs = np.full((task.n, task.n), crowd_index(task.aggregator, game.by_size))
     return replace(
-        _estimate(task, values, np.full(task.n, game.error)),
-        top_k_probability=top_k_shares(values, task.top_k, game.error),
+        _estimate(values, errors),
+        top_k_probability=_shared_by_equals(top_k_probability(values, errors, task.top_k), values, game.error)
+        if unseen
+        else top_k_shares(values, task.top_k, game.error),
         interactions=strongest(pairs * (np.abs(pairs) > game.error), task.interactions)
         if task.interactions
         else None,
     )
 
 
-def from_surrogate(task: Task, evidence: Evidence, surrogate: Surrogate) -> Estimate:
+def _shared_by_equals(chances: Floats, values: Floats, tolerance: float) -> Floats:
+    """Equal values have equal chances, which the draws behind them show only roughly."""
+    equal = np.abs(values[:, None] - values) <= 2 * tolerance
+    return np.asarray(equal @ (chances / equal.sum(axis=1)))
+
+
+def _from_surrogate(task: Task, evidence: Evidence, surrogate: Surrogate, unseen: Unseen | None) -> Estimate:
     values, errors, scale = surrogate.fit.values, surrogate.errors, surrogate.scale
     if sampled := [one for one in evidence.rounds if one.notes]:
         scale = scale or float(np.abs(evidence.payoffs).max())
         sampled = [replace(one, payoffs=(one.payoffs - surrogate.centre) / (scale or 1.0)) for one in sampled]
+        if unseen:
+            # Or a jump that only the random sample met would be shrunk to nothing.
+            doubt = replace(unseen, evaluations=len(surrogate.fit.rows)).error()
+            errors = np.hypot(errors, doubt / (scale or 1.0))
         shift, errors = corrected(task, sampled, surrogate.mean, errors)
         values = values + shift
-    values, errors = scale * values, scale * errors
-    if task.aggregator.estimand == ShapleyAggregator.estimand:
+    values, errors = scale * values, np.hypot(scale * errors, unseen.error() if unseen else 0.0)
+    if isinstance(task.aggregator, ShapleyAggregator):
         values += (evidence.total - values.sum()) / task.n
     count = task.interactions
     return replace(
-        _estimate(task, values, errors),
+        _estimate(values, errors),
         top_k_probability=top_k_probability(values, errors, task.top_k)
         if scale
         else top_k_shares(values, task.top_k, 0),
@@ -109,9 +137,14 @@ def from_surrogate(task: Task, evidence: Evidence, surrogate: Surrogate) -> Esti
     )
 
 
-def _estimate(task: Task, values: Floats, errors: Floats) -> Estimate:
-    estimate = Estimate(values, errors, np.column_stack([values - REACH * errors, values + REACH * errors]))
-    if not (stop := task.stop) or (stop.tolerance is None and stop.top_k is None):
+def _estimate(values: Floats, errors: Floats) -> Estimate:
+    return Estimate(values, errors, np.column_stack([values - REACH * errors, values + REACH * errors]))
+
+
+def _stopped(task: Task, estimate: Estimate) -> Estimate:
+    """With the rule that it meets, if it meets all that the task sets."""
+    stop, values, errors = task.stop, estimate.values, estimate.standard_errors
+    if not stop or errors is None or (stop.tolerance is None and stop.top_k is None):
         return estimate
     narrow = stop.tolerance is None or 2 * REACH * errors.max() <= stop.tolerance
     if narrow and (stop.top_k is None or top_k_confidence(values, errors, stop.top_k) >= CONFIDENCE):

@@ -7,12 +7,11 @@ from numpy.typing import NDArray
 from scipy.special import stdtrit
 
 from apportion.games.aggregators import Floats
+from apportion.games.toolbox.intervals import REACH
 
 _DRAWS = 2048
 # The errors of the tuned fit have about the tails of Student's t with five degrees of freedom.
 _FREEDOM = 5
-REACH = 1.96
-"""Standard errors in half an interval."""
 
 
 @lru_cache(maxsize=4)

@@ -13,6 +13,7 @@ from apportion.games.surrogate.frame import frame_of
 from apportion.games.surrogate.kernels import Product, size_index
 from apportion.games.surrogate.posterior import Posterior
 from apportion.games.surrogate.prior import Hyperparameters, Prior, direct_weights, prior_of
+from apportion.games.toolbox.observed import ends
 from apportion.games.toolbox.sizes import log_importance, with_complements
 from apportion.games.toolbox.subsets import random_subsets
 
@@ -74,11 +75,6 @@ class _Fitted:
 
 def _rounded(numbers: Floats, step: float = _GRID) -> Floats:
     return np.asarray(step * np.round(numbers / step))
-
-
-def ends(n: int) -> Coalitions:
-    """The empty and the full coalition."""
-    return np.repeat([[False], [True]], n, axis=1)
 
 
 def _proposals(n: int, aggregator: Aggregator, rng: np.random.Generator) -> Coalitions:

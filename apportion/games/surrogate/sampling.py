@@ -1,16 +1,18 @@
 """The rounds of a job."""
 
 from dataclasses import replace
+from functools import cache, partial
 
 import numpy as np
 
 from apportion.games.aggregators import ShapleyAggregator
 from apportion.games.estimator import Draws, Sampler, Task
-from apportion.games.surrogate.conclusion import Surrogate, from_separable, from_surrogate, observations
+from apportion.games.surrogate.conclusion import Surrogate, Version, conclude
 from apportion.games.surrogate.correction import random_round
 from apportion.games.surrogate.rounds import follow_up, opening, probes
 from apportion.games.surrogate.separable import separate
 from apportion.games.surrogate.threads import single_threaded
+from apportion.games.toolbox.observed import observations
 
 MOST_DESIGNED = 2048
 # A fit to fewer coalitions than these would guide a second round no better than the prior does.
@@ -22,18 +24,18 @@ def designed_limit(n: int) -> int:
     return min(MOST_DESIGNED, max(1024, 24 * n))
 
 
-def sample_designed(task: Task, rng: np.random.Generator) -> Sampler:
+def sample_designed(task: Task, rng: np.random.Generator, version: Version) -> Sampler:
     designed = min(task.budget, MOST_DESIGNED)
-    return _sample(replace(task, budget=designed), designed, rng)
+    return _sample(replace(task, budget=designed), designed, rng, version)
 
 
-def sample_designed_then_random(task: Task, rng: np.random.Generator) -> Sampler:
-    return _sample(task, min(task.budget, designed_limit(task.n)), rng)
+def sample_designed_then_random(task: Task, rng: np.random.Generator, version: Version) -> Sampler:
+    return _sample(task, min(task.budget, designed_limit(task.n)), rng, version)
 
 
 def _alone_first(task: Task, designed: int) -> bool:
     """One player alone, in or out, is the roughest part of a game, and Shapley values weigh it by 1 / n."""
-    return designed >= 4 * task.n and task.n <= 128 and task.aggregator.estimand == ShapleyAggregator.estimand
+    return designed >= 4 * task.n and task.n <= 128 and isinstance(task.aggregator, ShapleyAggregator)
 
 
 def _totals(task: Task, designed: int) -> list[int]:
@@ -58,34 +60,25 @@ def _first_round(task: Task, designed: int, rng: np.random.Generator) -> Draws:
     return Draws(chosen[:, rng.permutation(n)])
 
 
-def _sample(task: Task, designed: int, rng: np.random.Generator) -> Sampler:
+def _sample(task: Task, designed: int, rng: np.random.Generator, version: Version) -> Sampler:
     evidence = yield _first_round(task, designed, rng)
-    surrogate: Surrogate | None = None
+    fitted = cache(partial(Surrogate.of, task, evidence, version))
     for total in _totals(task, designed):
         with single_threaded():
             known, payoffs = observations(task.n, evidence.total, evidence.rounds)
             # The first round may be a parent job's whole sample, of any size.
-            if total - len(known) < 2:
+            if (count := total - len(known)) < 2:
                 continue
-            exact = separate(known, payoffs)
-            if task.stop and exact and exact.certain:
-                if from_separable(task, exact).stopped_by != "budget":
-                    return
-            elif task.stop:
-                surrogate = surrogate or Surrogate.of(task, evidence)
-                if from_surrogate(replace(task, interactions=0), evidence, surrogate).stopped_by != "budget":
-                    return
+            so_far = task.stop and conclude(replace(task, interactions=0), evidence, version, fitted)
+            if so_far and so_far.stopped_by != "budget":
+                return
             if total > designed:
                 draws = random_round(task, known, total, rng)
-            elif exact or np.ptp(payoffs[2:]) == 0:
-                draws, surrogate = Draws(probes(known, total - len(known), rng)), None
+            elif separate(known, payoffs) or np.ptp(payoffs[2:]) == 0:
+                draws = Draws(probes(known, count, rng))
             else:
-                surrogate = surrogate or Surrogate.of(task, evidence)
-                draws, surrogate = (
-                    Draws(
-                        follow_up(surrogate.fit, surrogate.tuned, total - len(known), task.aggregator, rng)
-                    ),
-                    None,
-                )
+                draws = Draws(follow_up(fitted().fit, fitted().tuned, count, task.aggregator, rng))
         if len(draws.coalitions):
             evidence = yield draws
+        if total <= designed:
+            fitted = cache(partial(Surrogate.of, task, evidence, version))

@@ -6,6 +6,9 @@ from scipy.special import stdtrit
 from apportion.games.aggregators import Floats
 from apportion.games.estimator import CONFIDENCE, Estimate
 
+REACH = 1.96
+"""Standard errors in half an interval, where they were not estimated from a few samples."""
+
 
 def with_intervals(values: Floats, variances: Floats, freedom: Floats | float) -> Estimate:
     """Student intervals, for variances that were estimated with these degrees of freedom."""
