@@ -1,7 +1,11 @@
-"""Estimands. Each is a weight per coalition size, applied to a player's marginal contributions."""
+"""Estimands. Each is a weight per coalition size, applied to a player's marginal contributions.
+
+The exception is Owen's value, whose weights also depend on who belongs together.
+"""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
 from typing import ClassVar
 
 import numpy as np
@@ -23,6 +27,8 @@ class Aggregator(ABC):
     """A semivalue: draw a probability, let every other player join with it, and average what one adds."""
 
     estimand: ClassVar[str]
+    unions: tuple[int, ...] = ()
+    """Under Owen's value, the number of each player's union. Empty if everyone stands alone."""
 
     @abstractmethod
     def log_moment(self, present: Floats, absent: Floats) -> Floats:
@@ -108,6 +114,26 @@ class ShapleyAggregator(BetaShapleyAggregator):
         super().__init__(alpha=1.0, beta=1.0)
 
 
+@dataclass(frozen=True)
+class OwenAggregator(ShapleyAggregator):
+    """The values within a union sum to its Shapley value in the game among whole unions.
+
+    The weights by size stay Shapley's, and serve for interactions. See `toolbox/unions.py` for the values.
+    """
+
+    estimand: ClassVar[str] = "owen"
+    alpha: float = field(default=1.0, init=False)
+    beta: float = field(default=1.0, init=False)
+    unions: tuple[int, ...] = ()
+
+    @classmethod
+    def of(cls, names: Sequence[Hashable]) -> "OwenAggregator":
+        """From the name of each player's union. A player with `None` is a union of its own."""
+        numbers: dict[Hashable, int] = {}
+        unions = [numbers.setdefault(object() if name is None else name, len(numbers)) for name in names]
+        return cls(tuple(unions) if len(numbers) < len(unions) else ())
+
+
 class BanzhafAggregator(WeightedBanzhafAggregator):
     """Every coalition counts equally."""
 
@@ -123,12 +149,17 @@ ESTIMANDS: dict[str, tuple[type[Aggregator], dict[str, tuple[float, float]]]] = 
     "banzhaf": (BanzhafAggregator, {}),
     "beta_shapley": (BetaShapleyAggregator, {"alpha": (1.0, 64.0), "beta": (1.0, 64.0)}),
     "weighted_banzhaf": (WeightedBanzhafAggregator, {"probability": (0.01, 0.99)}),
+    "owen": (OwenAggregator, {}),
 }
 SHAPLEY_FAMILY = ("shapley", "beta_shapley")
 BANZHAF_FAMILY = ("banzhaf", "weighted_banzhaf")
+SEMIVALUES = tuple(name for name in ESTIMANDS if name != OwenAggregator.estimand)
 
 
-def make_aggregator(estimand: str, options: dict[str, float] | None = None) -> Aggregator:
+def make_aggregator(
+    estimand: str, options: dict[str, float] | None = None, unions: Sequence[Hashable] = ()
+) -> Aggregator:
+    """`unions` names each player's, and matters only to `owen`."""
     if estimand not in ESTIMANDS:
         raise RequestError("estimand", f"unknown estimand {estimand!r}; choose one of {', '.join(ESTIMANDS)}")
     kind, ranges = ESTIMANDS[estimand]
@@ -139,7 +170,7 @@ def make_aggregator(estimand: str, options: dict[str, float] | None = None) -> A
         low, high = ranges[name]
         if not low <= value <= high:
             raise RequestError(f"estimand_options.{name}", f"use a number from {low:g} to {high:g}")
-    return kind(**(options or {}))
+    return OwenAggregator.of(unions) if kind is OwenAggregator else kind(**(options or {}))
 
 
 def estimand_options(aggregator: Aggregator) -> dict[str, float]:

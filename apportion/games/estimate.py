@@ -1,6 +1,6 @@
 """Values of any cooperative game, with no model or service involved."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from apportion.errors import RequestError
-from apportion.games.aggregators import make_aggregator
+from apportion.games.aggregators import OwenAggregator, make_aggregator
 from apportion.games.driver import Chunk, anchor_keys, collect
 from apportion.games.estimator import Coalitions, Estimate, Stop, Task
 from apportion.games.ledger import Ledger
@@ -36,6 +36,7 @@ def estimate(
     *,
     estimator_options: dict[str, Any] | None = None,
     estimand_options: dict[str, float] | None = None,
+    unions: Sequence[Hashable] | None = None,
     interactions: int = 0,
     top_k: int = 3,
     stop: Stop | None = None,
@@ -43,6 +44,7 @@ def estimate(
     """Estimate each of `n` players' values from at most `budget` distinct coalitions.
 
     `game` maps a boolean (m, n) array to m payoffs, and is never asked for a coalition twice.
+    `unions` is for the estimand `owen`: the name of each player's union, or `None` for one who stands alone.
     """
     if n < 1:
         raise RequestError("n", "a game needs at least one player")
@@ -50,6 +52,10 @@ def estimate(
         raise RequestError("top_k", "use a whole number of 1 or more")
     if interactions < 0:
         raise RequestError("interactions", "use a whole number of 0 or more")
+    if unions is not None and estimand != OwenAggregator.estimand:
+        raise RequestError("unions", f"{estimand} ignores unions; use the estimand 'owen', or remove them")
+    if unions is not None and (len(unions) != n or not all(isinstance(name, Hashable) for name in unions)):
+        raise RequestError("unions", f"give the name of a union, or None, for each of the {n} players")
 
     def in_one_chunk(coalitions: Coalitions) -> Iterator[Chunk]:
         payoffs = np.asarray(game(coalitions), dtype=float)
@@ -57,7 +63,7 @@ def estimate(
             raise ValueError(f"the game returned shape {payoffs.shape} for {len(coalitions)} coalitions")
         yield Chunk(range(len(payoffs)), payoffs.tolist())
 
-    aggregator = make_aggregator(estimand, estimand_options)
+    aggregator = make_aggregator(estimand, estimand_options, () if unions is None else unions)
     asked = Task(int(n), int(budget), aggregator, estimator_options or {}, interactions, top_k, stop)
     chosen, task = resolve(estimator, asked)
     ledger = Ledger()

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from apportion.games.aggregators import ESTIMANDS, Aggregator, Floats
+from apportion.games.aggregators import SEMIVALUES, Aggregator, Floats
 
 Coalitions = NDArray[np.bool_]
 """Shape (m, n): one row per coalition, true where a player is present."""
@@ -153,7 +153,7 @@ class Estimator:
     intervals: bool = False
     interactions: bool = False
     stops_early: bool = False
-    estimands: tuple[str, ...] = tuple(ESTIMANDS)
+    estimands: tuple[str, ...] = SEMIVALUES
     shares_draws: bool = False
     """Whether a sample drawn for one of its estimands supports the others."""
     continues: bool = False

@@ -7,8 +7,8 @@ import numpy as np
 import apportion
 from apportion.games.aggregators import make_aggregator
 from apportion.games.estimator import Task
-from apportion.games.estimators.exact import all_coalitions
 from apportion.games.registry import estimators
+from apportion.games.toolbox.subsets import all_coalitions
 
 SAMPLING = [name for name in estimators() if name != "exact"]
 

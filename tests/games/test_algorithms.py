@@ -7,9 +7,10 @@ from apportion import RequestError
 from apportion.games.aggregators import ESTIMANDS, make_aggregator
 from apportion.games.driver import Chunk, collect
 from apportion.games.estimator import Task
-from apportion.games.estimators.exact import all_coalitions, exact_values
+from apportion.games.estimators.exact import exact_values
 from apportion.games.ledger import Ledger
 from apportion.games.registry import estimators, resolve
+from apportion.games.toolbox.subsets import all_coalitions
 from apportion.games.toolbox.trees import boost
 from tests.games.known_games import (
     Watched,

@@ -5,9 +5,10 @@ import pytest
 
 from apportion import Stop, estimate, explain
 from apportion.games.aggregators import make_aggregator
-from apportion.games.estimators.exact import all_coalitions, exact_values
+from apportion.games.estimators.exact import exact_values
 from apportion.games.registry import estimators
 from apportion.games.surrogate import sampling
+from apportion.games.toolbox.subsets import all_coalitions
 from tests.engine.builders import table
 from tests.games.known_games import SAMPLING, first_estimand, minimum_budget, run
 

@@ -11,9 +11,9 @@ import pytest
 from apportion.games.aggregators import make_aggregator
 from apportion.games.driver import Chunk, collect, recorded_evidence
 from apportion.games.estimator import Task
-from apportion.games.estimators.exact import all_coalitions
 from apportion.games.ledger import Ledger, pack
 from apportion.games.registry import estimators, find, resolve, versions
+from apportion.games.toolbox.subsets import all_coalitions
 from tests.games.known_games import minimum_budget, spiky_game
 
 PATH = Path(__file__).with_name("stored_runs.jsonl")

@@ -11,9 +11,10 @@ from apportion import Stop, estimate
 from apportion.games.aggregators import ESTIMANDS, make_aggregator
 from apportion.games.driver import Chunk, collect, recorded_evidence
 from apportion.games.estimator import Task
-from apportion.games.estimators.exact import all_coalitions, exact_values
+from apportion.games.estimators.exact import exact_values
 from apportion.games.ledger import Ledger, pack
 from apportion.games.surrogate import SURROGATE, SURROGATES, sampling
+from apportion.games.toolbox.subsets import all_coalitions
 from tests.games.known_games import smooth_game, spiky_game
 
 STORED = Path(__file__).with_name("test_surrogate_runs.json")

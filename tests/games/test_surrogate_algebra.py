@@ -4,13 +4,14 @@ import numpy as np
 import pytest
 
 from apportion.games.aggregators import ESTIMANDS, make_aggregator
-from apportion.games.estimators.exact import all_coalitions, exact_values
+from apportion.games.estimators.exact import exact_values
 from apportion.games.surrogate.frame import frame_of
 from apportion.games.surrogate.pairs import indices
 from apportion.games.surrogate.prior import PLAYER_WIDTH, SHARED_WIDTH, Hyperparameters, direct_weights
 from apportion.games.surrogate.ranking import top_k_confidence, top_k_probability
 from apportion.games.surrogate.tuner import fit_with
 from apportion.games.toolbox.interactions import pair_totals
+from apportion.games.toolbox.subsets import all_coalitions
 
 N = 9
 EVERY = all_coalitions(N).astype(float)
@@ -18,7 +19,7 @@ EVERY = all_coalitions(N).astype(float)
 
 @pytest.fixture(params=ESTIMANDS)
 def aggregator(request):
-    return make_aggregator(request.param)
+    return make_aggregator(request.param, unions=[0, 1, 0, 0, None, 2, 2, 1, 0])
 
 
 @pytest.fixture

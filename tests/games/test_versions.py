@@ -11,9 +11,9 @@ from apportion.errors import NotInstalled
 from apportion.explain import run
 from apportion.games.aggregators import ShapleyAggregator
 from apportion.games.estimator import Estimate, Evidence, Round, Task
-from apportion.games.estimators.exact import all_coalitions
 from apportion.games.ledger import Ledger
 from apportion.games.registry import estimators, find, versions
+from apportion.games.toolbox.subsets import all_coalitions
 from apportion.stored import restore_plan
 from apportion.verification import recompute
 from tests.engine.builders import plan, table

@@ -6,10 +6,9 @@ from statistics import stdev
 import numpy as np
 from scipy.special import stdtrit
 
-from apportion.games.aggregators import Aggregator, Floats
+from apportion.games.aggregators import ESTIMANDS, Aggregator, Floats
 from apportion.games.estimator import (
     CONFIDENCE,
-    Coalitions,
     Draws,
     Estimate,
     Estimator,
@@ -19,23 +18,24 @@ from apportion.games.estimator import (
     Task,
 )
 from apportion.games.toolbox.interactions import pair_totals, strongest
+from apportion.games.toolbox.subsets import all_coalitions
+from apportion.games.toolbox.unions import unions_of
 
 # Differences below this share of the largest payoff are rounding noise.
 _TIE = 1e-11
 
 
-def all_coalitions(n: int) -> Coalitions:
-    """Row j holds player i where bit i of j is set."""
-    index = np.arange(2**n, dtype="<u4").view(np.uint8).reshape(-1, 4)
-    return np.unpackbits(index, axis=1, count=n, bitorder="little").view(np.bool_)
-
-
 def exact_values(payoffs: Floats, aggregator: Aggregator) -> Floats:
     """Values from a full table in the order of `all_coalitions`."""
     n = len(payoffs).bit_length() - 1
-    weights = np.pad(np.exp(aggregator.log_weights(n)), 1)
-    grid = payoffs.reshape(-1, 2 ** (n // 2))
-    values = np.concatenate([_column_values(grid, weights), _column_values(grid.T, weights)])
+    if aggregator.unions:
+        unions = unions_of(aggregator.unions)
+        support = unions.support()
+        values = unions.values(support, payoffs[support @ (1 << np.arange(n))])
+    else:
+        weights = np.pad(np.exp(aggregator.log_weights(n)), 1)
+        grid = payoffs.reshape(-1, 2 ** (n // 2))
+        values = np.concatenate([_column_values(grid, weights), _column_values(grid.T, weights)])
     # Sums that should cancel leave rounding noise, so look at the contributions themselves.
     for player in np.flatnonzero(np.abs(values) <= _TIE * max(payoffs.max(), -payoffs.min())):
         values[player] *= not _is_dummy(payoffs, int(player))
@@ -80,13 +80,17 @@ def _sample(task: Task, rng: np.random.Generator) -> Sampler:
 
 
 def _conclude(task: Task, evidence: Evidence) -> Estimate:
-    values = exact_values(evidence.payoffs, task.aggregator)
+    estimate = exhausted(task, evidence, exact_values(evidence.payoffs, task.aggregator))
+    return replace(estimate, interactions=_interactions(task, evidence) if task.interactions else None)
+
+
+def exhausted(task: Task, evidence: Evidence, values: Floats) -> Estimate:
+    """For values whose every payoff is known."""
     estimate = Estimate(
         values,
         standard_errors=np.zeros(task.n),
         intervals=np.column_stack([values, values]),
         top_k_probability=top_k_shares(values, task.top_k, _TIE * np.abs(evidence.payoffs).max()),
-        interactions=_interactions(task, evidence) if task.interactions else None,
         stopped_by="exhausted",
     )
     return _widened(estimate, task, evidence.repeats) if len(set(evidence.repeats)) > 1 else estimate
@@ -95,14 +99,18 @@ def _conclude(task: Task, evidence: Evidence) -> Estimate:
 def _widened(estimate: Estimate, task: Task, repeats: tuple[float, ...]) -> Estimate:
     """A full table of noisy payoffs is not exact. Samplers already see the noise in their variances."""
     aggregator = task.aggregator
-    error = stdev(repeats) * np.sqrt(
-        2 * aggregator.size_weights(task.n) @ np.exp(aggregator.log_weights(task.n))
-    )
-    half_width = error * stdtrit(len(repeats) - 1, (1 + CONFIDENCE) / 2)
+    if aggregator.unions:
+        squares = unions_of(aggregator.unions).squared_weights
+    else:
+        squares = np.full(
+            task.n, 2 * aggregator.size_weights(task.n) @ np.exp(aggregator.log_weights(task.n))
+        )
+    errors = stdev(repeats) * np.sqrt(squares)
+    reach = errors * stdtrit(len(repeats) - 1, (1 + CONFIDENCE) / 2)
     return replace(
         estimate,
-        standard_errors=np.full(task.n, error),
-        intervals=estimate.values[:, None] + [-half_width, half_width],
+        standard_errors=errors,
+        intervals=np.column_stack([estimate.values - reach, estimate.values + reach]),
         top_k_probability=None,
     )
 
@@ -121,6 +129,7 @@ EXACT = Estimator(
     intervals=True,
     interactions=True,
     stops_early=True,
+    estimands=tuple(ESTIMANDS),
     shares_draws=True,
     maximum_players=24,
 )

@@ -6,7 +6,8 @@ import numpy as np
 
 from apportion.games.aggregators import Floats, Integers
 from apportion.games.estimator import Coalitions, Draws, Estimate, Estimator, Evidence, Option, Sampler, Task
-from apportion.games.estimators.exact import all_coalitions, exact_values
+from apportion.games.estimators.exact import exact_values
+from apportion.games.toolbox.subsets import all_coalitions
 
 
 def _sample_loo(task: Task, rng: np.random.Generator) -> Sampler:

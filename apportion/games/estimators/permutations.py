@@ -9,13 +9,17 @@ import numpy as np
 from apportion.games.estimator import Coalitions, Draws, Estimate, Estimator, Evidence, Sampler, Task
 from apportion.games.toolbox.budget import Purse, unit_limit
 from apportion.games.toolbox.strata import Strata
+from apportion.games.toolbox.unions import unions_of
 
 
 def _sample(task: Task, rng: np.random.Generator, walks: int) -> Sampler:
     n, allowance = task.n, task.budget - 2
 
     def draw(start: int, stop: int) -> Coalitions:
-        positions = rng.permuted(np.tile(np.arange(n, dtype=np.int32), (stop - start, 1)), axis=1)
+        if task.aggregator.unions:
+            positions = unions_of(task.aggregator.unions).orders(stop - start, rng).astype(np.int32)
+        else:
+            positions = rng.permuted(np.tile(np.arange(n, dtype=np.int32), (stop - start, 1)), axis=1)
         prefixes = positions[:, None, :] < np.arange(1, n, dtype=np.int32)[:, None]
         return prefixes if walks == 1 else np.concatenate([prefixes, ~prefixes[:, ::-1]], axis=1)
 

@@ -22,6 +22,7 @@ def _released(version: Version) -> tuple[Estimator, Estimator]:
         intervals=True,
         interactions=True,
         stops_early=True,
+        estimands=version.estimands,
         continues=True,
         shares_draws=True,
         version=version.number,

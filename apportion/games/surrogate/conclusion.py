@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
-from apportion.games.aggregators import Floats, ShapleyAggregator
-from apportion.games.estimator import CONFIDENCE, Coalitions, Estimate, Evidence, Task
-from apportion.games.estimators.exact import top_k_shares
+from apportion.games.aggregators import ESTIMANDS, SEMIVALUES, Floats, ShapleyAggregator
+from apportion.games.estimator import CONFIDENCE, Coalitions, Estimate, Evidence, Interaction, Task
+from apportion.games.estimators.exact import exhausted, top_k_shares
 from apportion.games.ledger import pack
 from apportion.games.surrogate.correction import corrected
 from apportion.games.surrogate.frame import frame_of
@@ -23,7 +24,10 @@ from apportion.games.toolbox.interactions import strongest
 from apportion.games.toolbox.intervals import REACH
 from apportion.games.toolbox.least_squares import blocks
 from apportion.games.toolbox.observed import observations
+from apportion.games.toolbox.unions import unions_of
 from apportion.games.toolbox.unseen import Unseen
+
+MOST_DESIGNED = 2048
 
 
 @dataclass(frozen=True)
@@ -34,9 +38,13 @@ class Version:
     weights: str
     wary: bool
     """Whether the intervals allow for jumps in the payoff that the sample has missed."""
+    estimands: tuple[str, ...]
 
 
-VERSIONS = (Version(1, "tuner-1.npz", wary=False), Version(2, "tuner-1.npz", wary=True))
+VERSIONS = (
+    Version(1, "tuner-1.npz", wary=False, estimands=SEMIVALUES),
+    Version(2, "tuner-1.npz", wary=True, estimands=tuple(ESTIMANDS)),
+)
 
 
 @dataclass(frozen=True)
@@ -53,6 +61,7 @@ class Surrogate:
     def of(cls, task: Task, evidence: Evidence, version: Version = VERSIONS[-1]) -> "Surrogate":
         designed = [one for one in evidence.rounds if not one.notes]
         coalitions, payoffs = observations(task.n, evidence.total, designed)
+        coalitions, payoffs = coalitions[:MOST_DESIGNED], payoffs[:MOST_DESIGNED]
         centre, peak = float(payoffs.mean()), float(np.abs(payoffs).max())
         # Dividing by the peak first keeps the squares of tiny payoffs from vanishing.
         scale = peak * float((payoffs / peak).std()) if peak else 0.0
@@ -63,6 +72,9 @@ class Surrogate:
         )
         errors = errors * caution(coalitions, payoffs) * crowding(task.n)
         return cls(fit, np.maximum(errors, noise_floor(fit)), centre, scale, tuned)
+
+    def pairs(self, task: Task) -> tuple[Interaction, ...]:
+        return strongest_pairs(self.fit, task.aggregator, task.interactions, self.scale)
 
     def mean(self, coalitions: Coalitions) -> Floats:
         fit = self.fit
@@ -79,11 +91,16 @@ def conclude(
 ) -> Estimate:
     """`fitted` gives the process, where the caller may already have it."""
     coalitions, payoffs = observations(task.n, evidence.total, evidence.rounds)
+    fitted = fitted or partial(Surrogate.of, task, evidence, version)
+    unions = unions_of(task.aggregator.unions) if task.aggregator.unions else None
+    if unions and unions.covered_by(coalitions):
+        estimate = exhausted(task, evidence, unions.values(coalitions, payoffs))
+        return replace(estimate, interactions=fitted().pairs(task) if task.interactions else None)
     if (game := separate(coalitions, payoffs)) and game.certain:
         unseen = Unseen.after(coalitions, payoffs) if version.wary else None
         estimate = _from_separable(task, game, unseen)
     else:
-        surrogate = fitted() if fitted else Surrogate.of(task, evidence, version)
+        surrogate = fitted()
         misses = surrogate.scale * surrogate.fit.misses
         unseen = Unseen.after(coalitions, payoffs, misses) if version.wary else None
         estimate = _from_surrogate(task, evidence, surrogate, unseen)
@@ -92,7 +109,7 @@ def conclude(
 
 
 def _from_separable(task: Task, game: Separable, unseen: Unseen | None) -> Estimate:
-    values = game.slopes + task.aggregator.size_weights(task.n) @ np.diff(game.by_size)
+    values = game.slopes + game.by_size @ frame_of(task.n, task.aggregator).size_values
     values[np.abs(values) <= game.error] = 0.0
     errors = np.full(task.n, np.hypot(game.error, unseen.error() if unseen else 0.0))
     pairs = np.full((task.n, task.n), crowd_index(task.aggregator, game.by_size))
@@ -127,13 +144,12 @@ def _from_surrogate(task: Task, evidence: Evidence, surrogate: Surrogate, unseen
     values, errors = scale * values, np.hypot(scale * errors, unseen.error() if unseen else 0.0)
     if isinstance(task.aggregator, ShapleyAggregator):
         values += (evidence.total - values.sum()) / task.n
-    count = task.interactions
     return replace(
         _estimate(values, errors),
         top_k_probability=top_k_probability(values, errors, task.top_k)
         if scale
         else top_k_shares(values, task.top_k, 0),
-        interactions=strongest_pairs(surrogate.fit, task.aggregator, count, scale) if count else None,
+        interactions=surrogate.pairs(task) if task.interactions else None,
     )
 
 

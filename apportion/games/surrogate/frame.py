@@ -7,6 +7,8 @@ import numpy as np
 from scipy.special import expit, logit
 
 from apportion.games.aggregators import Aggregator, Floats, log_binomial
+from apportion.games.surrogate.owen import OwenFrame
+from apportion.games.toolbox.unions import unions_of
 
 
 class Frame(NamedTuple):
@@ -34,6 +36,20 @@ class Frame(NamedTuple):
     """Shape (n + 1, 4): a tilt, a bend and a peak at each end, from which amplitudes by size are built."""
     position: Floats
     """Shape (n, 4): how close each player is to either end of the text."""
+    owen: OwenFrame | None
+    """Set where players form unions. The values are then Owen's, and the arrays above are Shapley's."""
+
+    @property
+    def size_values(self) -> Floats:
+        """The values of the game that pays 1 at each size: a column for each player, or one for all."""
+        return self.owen.unions.size_values if self.owen else (self.joining - self.leaving)[:, None]
+
+    def smooth(self, by_size: Floats) -> Floats:
+        """The nearest amplitudes by size, or covariances between sizes, that the closed forms can take."""
+        if not self.owen:
+            return by_size
+        once = self.owen.smooth(by_size)
+        return once if once.ndim == 1 else self.owen.smooth(once.T)
 
 
 @lru_cache(maxsize=16)
@@ -56,6 +72,7 @@ def frame_of(n: int, aggregator: Aggregator) -> Frame:
         odds=np.log((sizes + 0.5) / (n - sizes + 0.5)),
         profile=np.column_stack([tilt, tilt**2 - 1 / 3, 2 / (2 + sizes), 2 / (2 + n - sizes)]),
         position=np.column_stack([order == 0, order == n - 1, 1 / (1 + order), 1 / (n - order)]),
+        owen=OwenFrame(unions_of(aggregator.unions)) if aggregator.unions else None,
     )
 
 

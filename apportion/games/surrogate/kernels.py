@@ -1,4 +1,4 @@
-"""Covariances between payoffs for which the covariance with every semivalue has a closed form.
+"""Covariances between payoffs for which the covariance with every estimand has a closed form.
 
 Coalitions are rows of zeros and ones. Nothing here writes in place or branches on a number, so that the
 code that runs is the code that is differentiated in training.
@@ -48,6 +48,11 @@ def expected_products(factors: list[Factors], nodes: Floats) -> Floats:
 
 def product_values(frame: Frame, factors: list[Factors], by_size: Floats) -> Floats:
     """The values of one game per row: the product of its factors, times an amplitude by size."""
+    if frame.owen:
+        absent, present = np.sum(
+            [one.where * np.stack([one.absent, one.present])[:, None] for one in factors], axis=0
+        )
+        return frame.owen.product_values(absent, present, by_size)
     products = expected_products(factors, frame.nodes)
     joined, apart = (products * (part @ frame.mixing) for part in (by_size[1:], by_size[:-1]))
     means = [one.means(frame.nodes) for one in factors]
@@ -89,6 +94,8 @@ class Product:
 
     def value_variances(self) -> Floats:
         differing, lift = np.exp(-2 * self.relevance), np.exp(self.gate)
+        if self.frame.owen:
+            return self.frame.owen.product_variances(1 / lift, differing, lift, self.by_size)
 
         def pairing(present: Floats, absent: Floats) -> Floats:
             mixed = (present[:, None] * absent + absent[:, None] * present)[..., None]
@@ -126,10 +133,16 @@ class Drift:
         return np.asarray((self.frame.joining * (n - sizes) + self.frame.leaving * sizes) / (n - 1))
 
     def with_values(self, rows: Floats) -> Floats:
+        if owen := self.frame.owen:
+            return owen.drift_values(
+                self.features(rows) * self.variances, self.between_sizes[size_index(rows)]
+            )
         reach = (self.between_sizes @ self._size_weights())[size_index(rows)]
         return np.asarray(reach[:, None] * self.features(self.features(rows) * self.variances))
 
     def value_variances(self) -> Floats:
+        if self.frame.owen:
+            return self.frame.owen.drift_variances(self.variances, self.between_sizes)
         n, weights = len(self.variances), self._size_weights()
         centred = self.variances * (1 - 2 / n) + self.variances.mean() / n
         return np.asarray(weights @ self.between_sizes @ weights * centred)
@@ -149,12 +162,12 @@ class Crowd:
         return self.between_sizes[size_index(left)][:, size_index(right)]
 
     def with_values(self, rows: Floats) -> Floats:
-        reach = self.between_sizes @ (self.frame.joining - self.frame.leaving)
-        return np.asarray(reach[size_index(rows), None] * np.ones(rows.shape[1]))
+        reach = self.between_sizes @ self.frame.size_values
+        return np.asarray(reach[size_index(rows)] * np.ones(rows.shape[1]))
 
     def value_variances(self) -> Floats:
-        steps = self.frame.joining - self.frame.leaving
-        return np.asarray(steps @ self.between_sizes @ steps * np.ones(len(steps) - 1))
+        steps = self.frame.size_values
+        return np.asarray((steps * (self.between_sizes @ steps)).sum(axis=0) * np.ones(len(steps) - 1))
 
 
 @dataclass(frozen=True)

@@ -42,7 +42,11 @@ class Posterior:
         of_size = (sizes[:, None] == np.arange(len(frame.share))) * 1.0
         counts = of_size.sum(axis=0)
         typical = (self.roughness @ of_size + 0.1 * self.prior.roughness) / (counts + 0.1)
-        unseen = frame.unseen * (1 - counts * frame.share) @ typical
+        if frame.owen:
+            left = frame.owen.unions.squared_weights - (direct_weights(frame, self.rows) ** 2).sum(axis=0)
+            unseen = left * np.average(typical, weights=frame.unseen)
+        else:
+            unseen = frame.unseen * (1 - counts * frame.share) @ typical
         before = self.prior.value_variances() + self.seen_roughness() + unseen
         return np.asarray(np.maximum(before - (self.with_values * influence).sum(axis=0), 1e-9 * before))
 

@@ -84,6 +84,8 @@ class Prior:
 
 def direct_weights(frame: Frame, rows: Floats) -> Floats:
     """What each coalition's own payoff counts for in each player's value."""
+    if frame.owen:
+        return frame.owen.unions.weights(rows)
     sizes = size_index(rows)
     return np.asarray(rows * frame.member[sizes, None] - (1 - rows) * frame.outsider[sizes, None])
 
@@ -102,7 +104,7 @@ def prior_of(frame: Frame, tuned: Hyperparameters, rows: Floats) -> Prior:
 
     def product(part: int) -> Product:
         relevance = 1 / (n / (_USUAL_RELEVANCE[part] * own[part]) + 1 / 3)
-        kernel = Product(frame, relevance, product_gates[part], profiles[part])
+        kernel = Product(frame, relevance, product_gates[part], frame.smooth(profiles[part]))
         scale = np.sqrt(variances[part] / (kernel.amplitudes(rows) ** 2).mean())
         return replace(kernel, by_size=scale * kernel.by_size)
 
@@ -111,7 +113,7 @@ def prior_of(frame: Frame, tuned: Hyperparameters, rows: Floats) -> Prior:
         return Edge(frame, scale * own[part], edge_gate, direction)
 
     drifting = np.exp(-((apart / np.exp(bounded(shared[DRIFT_LENGTH], 1.5))) ** 2) / 4.5)
-    drifting = drifting * profiles[DRIFT][:, None] * profiles[DRIFT]
+    drifting = frame.smooth(drifting * profiles[DRIFT][:, None] * profiles[DRIFT])
     crowding = np.exp(-(apart**2) / 4.5) + np.exp(shared[CROWD_RUGGEDNESS] - 4 - apart)
     return Prior(
         frame=frame,

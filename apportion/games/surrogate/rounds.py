@@ -16,6 +16,7 @@ from apportion.games.surrogate.prior import Hyperparameters, Prior, direct_weigh
 from apportion.games.toolbox.observed import ends
 from apportion.games.toolbox.sizes import log_importance, with_complements
 from apportion.games.toolbox.subsets import random_subsets
+from apportion.games.toolbox.unions import unions_of
 
 _PROPOSALS = 256
 _GRID = 0.25
@@ -81,9 +82,11 @@ def _proposals(n: int, aggregator: Aggregator, rng: np.random.Generator) -> Coal
     """Sizes that matter to the estimand, a few of any size, and some with one player alone in or out."""
     mass = np.exp((logs := log_importance(aggregator, n)) - logs.max())
     sizes = 1 + rng.choice(n - 1, _PROPOSALS, p=0.6 * mass / mass.sum() + 0.4 / (n - 1))
-    return np.vstack(
-        [random_subsets(n, sizes, rng), with_complements(np.eye(n, dtype=bool)[rng.permutation(n)[:48]])]
-    )
+    drawn = random_subsets(n, sizes, rng)
+    if aggregator.unions:
+        # Owen values weigh only coalitions that split at most one union, but the others inform more players.
+        drawn[::2] = unions_of(aggregator.unions).orders(len(sizes[::2]), rng) < sizes[::2, None]
+    return np.vstack([drawn, with_complements(np.eye(n, dtype=bool)[rng.permutation(n)[:48]])])
 
 
 @lru_cache(maxsize=32)

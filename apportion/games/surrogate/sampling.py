@@ -6,15 +6,16 @@ from functools import cache, partial
 import numpy as np
 
 from apportion.games.aggregators import ShapleyAggregator
-from apportion.games.estimator import Draws, Sampler, Task
-from apportion.games.surrogate.conclusion import Surrogate, Version, conclude
+from apportion.games.estimator import Coalitions, Draws, Sampler, Task
+from apportion.games.ledger import pack
+from apportion.games.surrogate.conclusion import MOST_DESIGNED, Surrogate, Version, conclude
 from apportion.games.surrogate.correction import random_round
 from apportion.games.surrogate.rounds import follow_up, opening, probes
 from apportion.games.surrogate.separable import separate
 from apportion.games.surrogate.threads import single_threaded
-from apportion.games.toolbox.observed import observations
+from apportion.games.toolbox.observed import ends, observations
+from apportion.games.toolbox.unions import unions_of
 
-MOST_DESIGNED = 2048
 # A fit to fewer coalitions than these would guide a second round no better than the prior does.
 _ONE_ROUND = 96
 
@@ -56,8 +57,23 @@ def _first_round(task: Task, designed: int, rng: np.random.Generator) -> Draws:
     n, first = task.n, _totals(task, designed)[0]
     # Assuming strong interactions would spend a very small budget on lone players only.
     relevance = min((1.75 if designed >= 3 * n else 0.75) / n, 0.2)
-    chosen = opening(n, first - 2, task.aggregator, relevance, alone_first=_alone_first(task, designed))
-    return Draws(chosen[:, rng.permutation(n)])
+    opened = partial(
+        opening, n, first - 2, task.aggregator, relevance, alone_first=_alone_first(task, designed)
+    )
+    if not task.aggregator.unions:
+        return Draws(opened()[:, rng.permutation(n)])
+    support = _missing_support(task, ends(n), first if task.stop else task.budget)
+    # Shuffled players would leave their unions.
+    return Draws(opened(seed=int(rng.integers(2**32))) if support is None else support)
+
+
+def _missing_support(task: Task, known: Coalitions, total: int) -> Coalitions | None:
+    """The coalitions that would make Owen values exact, if `total` evaluations cover them."""
+    if not task.aggregator.unions or (unions := unions_of(task.aggregator.unions)).support_size > total:
+        return None
+    support, keys = unions.support(), set(pack(known))
+    missing = support[[key not in keys for key in pack(support)]]
+    return missing if len(known) + len(missing) <= total else None
 
 
 def _sample(task: Task, designed: int, rng: np.random.Generator, version: Version) -> Sampler:
@@ -72,7 +88,9 @@ def _sample(task: Task, designed: int, rng: np.random.Generator, version: Versio
             so_far = task.stop and conclude(replace(task, interactions=0), evidence, version, fitted)
             if so_far and so_far.stopped_by != "budget":
                 return
-            if total > designed:
+            if (missing := _missing_support(task, known, total)) is not None:
+                draws = Draws(missing)
+            elif total > designed:
                 draws = random_round(task, known, total, rng)
             elif separate(known, payoffs) or np.ptp(payoffs[2:]) == 0:
                 draws = Draws(probes(known, count, rng))

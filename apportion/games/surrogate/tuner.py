@@ -117,9 +117,10 @@ def tune(
     layers: Layers, frame: Frame, rows: Floats, payoffs: Floats
 ) -> tuple[Posterior, Floats, Hyperparameters]:
     """The tuned fit to standardized payoffs, the standard errors of its values, and what it was tuned to."""
-    state = start(layers, frame, rows)
+    # The network was trained on semivalues, which are also cheaper.
+    plain, state = frame._replace(owen=None), start(layers, frame, rows)
     for _ in range(STEPS):
-        state = step(layers, frame, rows, state, diagnose(fit_with(frame, state.tuned, rows, payoffs)))
+        state = step(layers, frame, rows, state, diagnose(fit_with(plain, state.tuned, rows, payoffs)))
     fit = fit_with(frame, state.tuned, rows, payoffs)
     seen = diagnose(fit)
     errors = standard_errors(

@@ -11,6 +11,12 @@ _RANKABLE = 2.0**36
 _FEW = 512
 
 
+def all_coalitions(n: int) -> Coalitions:
+    """Row j holds player i where bit i of j is set."""
+    index = np.arange(2**n, dtype="<u4").view(np.uint8).reshape(-1, 4)
+    return np.unpackbits(index, axis=1, count=n, bitorder="little").view(np.bool_)
+
+
 def capacities(n: int) -> Floats:
     """How many coalitions each size from 0 to n has, cut off far above any budget."""
     counts: Floats = np.exp(np.minimum(log_binomial(n, np.arange(n + 1)), np.log(_RANKABLE)))
