@@ -2,6 +2,8 @@
 
 from typing import Any, TypedDict
 
+from apportion.answers.claims import Claim
+from apportion.answers.explained import Answer
 from apportion.catalog import Encoders
 from apportion.games.ledger import Fact
 from apportion.values.base import Output
@@ -20,18 +22,6 @@ class Method(TypedDict):
     stop: dict[str, Any] | None
 
 
-class Answer(TypedDict):
-    text: str
-    token_offsets: list[int]
-
-
-class Claim(TypedDict):
-    """A stretch of the answer that gets a citation."""
-
-    start: int
-    end: int
-
-
 class CurveOrders(TypedDict):
     by_value: list[int]
     random: list[int]
@@ -43,6 +33,8 @@ METHOD = Fact[Method]("method")
 MODEL = Fact[dict[str, Any]]("model", kept_with="outputs")
 ANSWER = Fact[Answer]("answer", kept_with="outputs")
 CLAIMS = Fact[list[Claim]]("claims", kept_with="outputs")
+BARE = Fact[Output]("bare", kept_with="outputs")
+"""The scores with no player, and without the question or any other fixed text."""
 ENCODERS = {
     name: Fact[dict[str, Any]](f"{name} encoder", kept_with="payoffs") for name in Encoders.model_fields
 }

@@ -13,6 +13,7 @@ from apportion.games.ledger import Ledger, unpack
 from apportion.games.registry import estimators
 from apportion.games.surrogate.sampling import designed_limit
 from apportion.plan import Plan, make_subject, plan_subject
+from apportion.prompts.plain import plain_answer
 from apportion.report.audit import distinct_evaluations
 from apportion.schema.config import Explanation
 from apportion.schema.parsing import parse
@@ -117,16 +118,20 @@ def _check_same_sample(parent: Plan, child: Plan) -> None:
 
 def _inherit_outputs(parent: Plan, child: Plan, ledger: Ledger, start: Ledger) -> None:
     """Record the facts from which a run computes new payoffs in place of calling the model."""
-    had, wants = (cast(ConversationSubject, plan.subject).game.valuation for plan in (parent, child))
-    answer = ledger[facts.ANSWER]["text"]
-    stored, needed = had.scored(answer), wants.scored(answer)
-    if not (wants.needs <= had.needs and set(needed) <= set(stored)):
+    old, new = (cast(ConversationSubject, plan.subject).game for plan in (parent, child))
+    had, wants, answer = old.valuation, new.valuation, ledger[facts.ANSWER]
+    explained = new.reader.explained(answer)
+    stored, needed = had.scored(explained), wants.scored(explained)
+    # The first scores are the answer's, also where the end of the turn follows it.
+    positions = {text: position for position, text in enumerate(stored)} | {explained.text: 0}
+    same_part = new.reader.read(answer["text"], plain_answer).get("scored") == answer.get("scored")
+    if not (wants.needs <= had.needs and set(needed) <= set(positions) and same_part):
         kept = "generated answers" if Ability.GENERATE in had.needs else "the scores of its own answers"
         cause = f"this needs model output that the parent did not store: it kept {kept}"
         raise RequestError(f"{FIELD}.value_fn", f"{cause}; submit a new job")
 
     def rearranged(output: Output) -> Output:
-        return output | {"logprobs": [output["logprobs"][stored.index(text)] for text in needed]}
+        return output | {"logprobs": [output["logprobs"][positions[text]] for text in needed]}
 
     if facts.REPEATS in ledger:
         start.once(facts.REPEATS, lambda: list(map(rearranged, ledger[facts.REPEATS])))

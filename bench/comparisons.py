@@ -9,6 +9,7 @@ import time
 
 import numpy as np
 
+from apportion.answers.explained import Explained
 from apportion.catalog import Encoders
 from apportion.schema.config import ValueOptions
 from apportion.values.base import Context
@@ -48,7 +49,17 @@ def main():
     print(f"{'':18}" + "".join(f"{kind:>12}" for kind in KINDS) + f"{'ms a reply':>12}")
     for function in (tfidf_cosine, embedding_cosine, entailment):
         built = [
-            function(Context(answer, [], [], answers, Encoders(), "en", ValueOptions(), ""))
+            function(
+                Context(
+                    Explained({"text": answer, "token_offsets": []}),
+                    [],
+                    answers,
+                    Encoders(),
+                    "en",
+                    ValueOptions(),
+                    "",
+                )
+            )
             for answer in answers
         ]
         started = time.perf_counter()

@@ -9,6 +9,9 @@ from apportion.prompts.plain import plain_answer
 
 T = TypeVar("T")
 
+END_OF_TURN = "\0"
+"""At the end of a text to score, it stands for the token that ends the model's turn. No request holds one."""
+
 Stream = Iterator[list[tuple[int, T]]]
 """Chunks of (index of the prompt, result): every prompt once, in any order.
 

@@ -34,6 +34,7 @@ REWRITES: tuple[Rewrite, ...] = (
 TODAY = datetime(2025, 1, 1)
 # A template is a program: it rejects input by raising, or by tripping over it.
 REJECTIONS = (TemplateError, TypeError, ValueError, LookupError)
+_QUESTION = Message("user", "?")
 
 
 class ChatTemplate:
@@ -60,16 +61,20 @@ class ChatTemplate:
 
     def answer(self, message: Message) -> str:
         """An assistant message as the template writes it, without the end of the turn."""
-        question = Message("user", "?")
         message = message._replace(name=None)
-        if not message.tool_calls or not self._shows(_probe(Conversation((question, message)))):
+        if not message.tool_calls or not self._shows(_probe(Conversation((_QUESTION, message)))):
             return plain.plain_answer(message)
-        turn, ordinary = (
-            self._render(Conversation((question, answer)), open_turn=False)
-            for answer in (message, Message("assistant", "\0"))
-        )
-        opening, _, closing = ordinary.partition("\0")
+        turn = self._render(Conversation((_QUESTION, message)), open_turn=False)
+        opening, closing = self.around_answer()
         return turn[len(commonprefix([turn, opening])) :].removesuffix(closing)  # noqa: RUF071
+
+    def around_answer(self) -> tuple[str, str]:
+        """What the template writes before and after the text of an assistant's turn."""
+        with suppress(*REJECTIONS):
+            turn = self._render(Conversation((_QUESTION, Message("assistant", "\0"))), open_turn=False)
+            opening, _, closing = turn.partition("\0")
+            return opening, closing
+        return "", ""
 
     def _choose_rewrites(self, probe: Conversation) -> tuple[Rewrite, ...]:
         for size in range(len(REWRITES) + 1):

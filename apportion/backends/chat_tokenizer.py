@@ -9,6 +9,7 @@ from typing import Any
 
 from tokenizers import Tokenizer
 
+from apportion.backends.base import END_OF_TURN
 from apportion.backends.chat_template import ChatTemplate
 from apportion.backends.tokenizer_files import read_tokenizer
 from apportion.prompts.conversation import Conversation, Message
@@ -33,6 +34,9 @@ class ChatTokenizer:
         self._load_aliased(files.definition)
         end = self._controls.get(files.token_names.get("eos_token", ""))
         self.end_id: int | None = end["id"] if end else None
+        # Not always the end of text: Gemma's turns close with a token of their own.
+        closing = self._control.search(self._template.around_answer()[1]) if self._template else None
+        self._turn_end = closing[0] if closing else "\n"
 
     def render(self, conversation: Conversation) -> str:
         """The prompt as text, up to where the answer starts. Text cannot mark control tokens: prefer ids."""
@@ -53,8 +57,14 @@ class ChatTokenizer:
         ]
 
     def answer_ids(self, answer: str) -> list[int]:
-        """The answer tokenized on its own, with no end-of-turn token."""
-        return self._real(self._tokenizer.encode(answer, add_special_tokens=False).ids)
+        """The answer tokenized on its own. It has an end-of-turn token only for a final `END_OF_TURN`."""
+        if answer.endswith(END_OF_TURN) and (end := self._controls.get(self._turn_end)):
+            return [*self.answer_ids(answer[:-1]), end["id"]]
+        return self._real(self._tokenizer.encode(self.spell(answer), add_special_tokens=False).ids)
+
+    def spell(self, answer: str) -> str:
+        """The answer for a server that takes text."""
+        return answer[:-1] + self._turn_end if answer.endswith(END_OF_TURN) else answer
 
     def answer_offsets(self, answer: str) -> list[int]:
         """The code point at which each of `answer_ids` starts."""

@@ -33,7 +33,8 @@ class Echo:
         answer_ids = tokenizer.answer_ids(answer)
         ids = prompt_ids(tokenizer, prompt) + answer_ids
         self._tokens, self._answer_tokens = len(ids), len(answer_ids)
-        self.body = {"prompt": ids if as_ids else tokenizer.render(prompt) + answer, **_SETTINGS}
+        sent = ids if as_ids else tokenizer.render(prompt) + tokenizer.spell(answer)
+        self.body = {"prompt": sent, **_SETTINGS}
 
     def logprobs(self, reply: Json) -> list[float]:
         choice = reply["choices"][0]

@@ -1,33 +1,109 @@
-"""An attribution for each sentence of the answer, from the coalitions already evaluated."""
+"""Values, sources and a verdict for each claim of the answer, from the coalitions already evaluated."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from statistics import fmean
+
+import numpy as np
 
 from apportion import facts
+from apportion.answers.explained import scored_part
+from apportion.answers.support import Logprobs, Verdict, judge
+from apportion.games.checkpoints import checkpoint
 from apportion.games.driver import anchor_keys, recorded_evidence
-from apportion.games.estimator import Estimator, Task
+from apportion.games.estimator import Estimate
 from apportion.games.ledger import Ledger
+from apportion.method import recorded_method
+from apportion.prompts.segmentation import Offsets
 from apportion.report.numbers import as_list
-from apportion.schema.result import Citation
-from apportion.values.logprob import mean_logprobs, tokens_in
+from apportion.schema.result import FIRST_RULES, Citation, PlanSummary
+from apportion.values.base import Output
+from apportion.values.logprob import tokens_in
+
+Payoff = Callable[[Output], float]
+_LEAST_OF_STRONGEST = 0.25
+_DIGITS = 6
 
 
-def citations(estimator: Estimator, task: Task, ledger: Ledger) -> list[Citation]:
-    task = replace(task, interactions=0, stop=None)
-    return [_cite(claim, estimator, task, ledger) for claim in ledger[facts.CLAIMS]]
-
-
-def _cite(claim: facts.Claim, estimator: Estimator, task: Task, ledger: Ledger) -> Citation:
-    answer, start, end = ledger[facts.ANSWER], claim["start"], claim["end"]
-    means = mean_logprobs(list(ledger.outputs.values()), tokens_in((start, end), answer["token_offsets"]))
-    payoffs = dict(zip(ledger.outputs, means, strict=True))
-    estimate = estimator.conclude(task, recorded_evidence(task.n, ledger.rounds, payoffs))
-    empty, full = anchor_keys(task.n)
-    return Citation(
-        text=answer["text"][start:end],
-        start=start,
-        end=end,
-        values=estimate.values.tolist(),
-        intervals=as_list(estimate.intervals),
-        base_value=payoffs[empty],
-        grand_value=payoffs[full],
+def citations(plan: PlanSummary, ledger: Ledger, whole: Estimate) -> list[Citation]:
+    """`whole` is the job's own estimate."""
+    answer, claims = ledger[facts.ANSWER], ledger[facts.CLAIMS]
+    shift = scored_part(answer)[0]
+    spans = [(claim["start"] - shift, claim["end"] - shift) for claim in claims]
+    empty, full = (ledger.outputs[key] for key in anchor_keys(len(plan.players)))
+    bare = ledger.get(facts.BARE)
+    verdicts = _verdicts(
+        plan, ledger, spans, [output["logprobs"][0] for output in (full, empty, bare or empty)]
     )
+    cited = []
+    for claim, span, verdict in zip(claims, spans, verdicts, strict=True):
+        checkpoint()
+        own = tokens_in(span, answer["token_offsets"])
+        payoff = _mean_logprob((verdict and verdict.tokens) or list(range(own.start, own.stop)))
+        estimate = conclude_claim(payoff, ledger, whole)
+        cited.append(
+            Citation(
+                text=answer["text"][claim["start"] : claim["end"]],
+                **{key: value for key, value in claim.items() if key != "joined"},
+                support=verdict and verdict.support,
+                sources=verdict and (_sources(estimate) if verdict.has_sources else []),
+                values=estimate.values.tolist(),
+                intervals=as_list(estimate.intervals),
+                base_value=payoff(empty),
+                grand_value=payoff(full),
+                question_value=None if bare is None else payoff(empty) - payoff(bare),
+            )
+        )
+    return cited
+
+
+def conclude_claim(payoff: Payoff, ledger: Ledger, whole: Estimate) -> Estimate:
+    """The values of the game that gives each recorded output this payoff."""
+    payoffs = {key: payoff(output) for key, output in ledger.outputs.items()}
+    if payoffs == ledger.payoffs:
+        return whole
+    estimator, task = recorded_method(ledger)
+    task = replace(task, interactions=0, stop=None)
+    return estimator.conclude(task, recorded_evidence(task.n, ledger.rounds, payoffs))
+
+
+def answer_notes(ledger: Ledger) -> list[str]:
+    notes = []
+    if answer := ledger.get(facts.ANSWER):
+        if answer.get("cut_off"):
+            notes.append(
+                "The explained answer was cut off; raise config.generation.max_new_tokens for all of it."
+            )
+        if answer["text"][: scored_part(answer)[0]].strip():
+            notes.append("The answer's reasoning is left out. The values explain the part that follows it.")
+    if any(claim.get("joined") for claim in ledger.get(facts.CLAIMS) or ()):
+        notes.append("Neighbouring claims share a citation. With fewer players each would have its own.")
+    return notes
+
+
+def _verdicts(
+    plan: PlanSummary, ledger: Ledger, spans: list[Offsets], logprobs: list[list[float]]
+) -> list[Verdict | None]:
+    if plan.rules == FIRST_RULES:
+        return [None] * len(spans)
+    answer = ledger[facts.ANSWER]
+    text, players = answer["text"][slice(*scored_part(answer))], (label.text for label in plan.players)
+    return list(judge(text, answer["token_offsets"], spans, players, Logprobs(*logprobs)))
+
+
+def _mean_logprob(tokens: list[int]) -> Payoff:
+    return lambda output: fmean([output["logprobs"][0][token] for token in tokens])
+
+
+def _sources(estimate: Estimate) -> list[int]:
+    """The strongest player, and those of a like size whose interval is above zero."""
+    strongest = estimate.values.max()
+    if strongest <= 0:
+        return []
+    # Rounded, so that another machine's last digits break no tie.
+    shares = np.round(estimate.values / strongest, _DIGITS)
+    clear = (
+        True if estimate.intervals is None else np.round(estimate.intervals[:, 0] / strongest, _DIGITS) > 0
+    )
+    chosen = np.flatnonzero((shares == 1) | (clear & (shares >= _LEAST_OF_STRONGEST)))
+    return sorted(chosen.tolist(), key=lambda player: -shares[player])

@@ -3,12 +3,13 @@
 from statistics import stdev
 
 from apportion import facts
+from apportion.answers.explained import Explained, as_compared
 from apportion.games.driver import anchor_keys, recorded_evidence
 from apportion.games.estimator import CONFIDENCE, Estimate
 from apportion.games.ledger import Ledger
 from apportion.method import full_prompt_payoffs, recorded_method
 from apportion.report.audit import audit, audit_notes, distinct_evaluations
-from apportion.report.citations import citations
+from apportion.report.citations import answer_notes, citations
 from apportion.report.curves import recorded_curves
 from apportion.report.groups import theme_members, totals
 from apportion.report.normalizers import normalize
@@ -29,7 +30,7 @@ def build_result(plan: PlanSummary, ledger: Ledger, estimate: Estimate) -> Resul
             "curves": recorded_curves(task.n, ledger) if settings.curves else None,
         }
     )
-    notes = [*plan.notes, *audit_notes(checks)]
+    notes = [*plan.notes, *answer_notes(ledger), *audit_notes(checks)]
     if facts.CLOSED_SAMPLE in ledger and task.stop and estimate.stopped_by == "budget":
         notes.append("The parent job's sample does not meet `stop`. Raise the budget to draw more.")
     pairs = estimate.interactions
@@ -56,7 +57,7 @@ def build_result(plan: PlanSummary, ledger: Ledger, estimate: Estimate) -> Resul
         groups=totals(estimate.values, plan.players, theme_members(settings.groups, plan.players)),
         normalized=normalize(estimate.values, settings.normalizer, settings.normalizer_power),
         interactions=None if pairs is None else [Interaction(**vars(pair)) for pair in pairs],
-        citations=citations(estimator, task, ledger) if settings.citations else None,
+        citations=citations(plan, ledger, estimate) if settings.citations else None,
         notes=notes,
     )
 
@@ -65,10 +66,10 @@ def _reproduction(n: int, ledger: Ledger) -> Reproduction | None:
     text = ledger.outputs.get(anchor_keys(n)[1], {}).get("text")
     if text is None:
         return None
-    payoffs = full_prompt_payoffs(n, ledger)
+    payoffs, answer = full_prompt_payoffs(n, ledger), ledger[facts.ANSWER]
     return Reproduction(
         answer=text,
-        reproduces=text.split() == ledger[facts.ANSWER]["text"].split(),
+        reproduces=as_compared(text, answer).split() == Explained(answer).text.split(),
         payoff=payoffs[0],
         repeats=len(payoffs) - 1,
         noise_floor=stdev(payoffs) if len(payoffs) > 1 else None,

@@ -112,7 +112,9 @@ class NamedSpan(Passage):
 
 class ValueOptions(Section):
     answer_span: Passage | None = Field(None, description="Score only this part of the answer.")
-    foil: Text | None = Field(None, description="For `contrastive`: the answer that was not given.")
+    foil: Text | None = Field(
+        None, description="For `contrastive`: the answer that was not given, or a tool's name."
+    )
     labels: Annotated[list[Text], Field(min_length=2, max_length=64, fail_fast=True)] | None = Field(
         None, description="For `label_margin`: every answer that the prompt allows."
     )
@@ -209,8 +211,12 @@ class Explanation(Section):
         fail_fast=True,
         description="Themes to total: each lists players by index, name or text.",
     )
-    citations: Annotated[bool, replace(_FREE, subjects=CONVERSATION)] = Field(
-        False, description="An attribution for each sentence of the answer."
+    verbatim: Annotated[bool, Setting(subjects=CONVERSATION)] = Field(
+        False,
+        description="Score the answer with its reasoning and whitespace, and foils and labels as bare text.",
+    )
+    citations: Annotated[bool | None, replace(_FREE, subjects=CONVERSATION)] = Field(
+        None, description="The sources of each claim. Default: true if the value function scores the answer."
     )
     curves: Annotated[bool, replace(_FREE, inherited=False)] = Field(
         False, description="Deletion and insertion curves, at extra evaluations."

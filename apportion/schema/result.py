@@ -8,6 +8,8 @@ from apportion.schema.config import Config, Normalizer
 
 Interval = tuple[float, float]
 Syntax = Literal["string", "member", "element", "value"]
+ClaimKind = Literal["sentence", "tool_name", "tool_argument"]
+Support = Literal["prompt", "question", "earlier_answer", "none"]
 AnswerSource = Literal["given", "generated"]
 FIRST_RULES = 1
 RULES = 2
@@ -82,15 +84,27 @@ class Normalized(BaseModel):
 
 
 class Citation(BaseModel):
-    """The attribution of one sentence of the answer."""
+    """The attribution of one claim of the answer. Offsets refer to `answer`."""
 
     text: str
     start: int
     end: int
+    kind: ClaimKind = "sentence"
+    tool: str | None = Field(None, description="The tool whose call holds the claim.")
+    argument: str | None = Field(None, description="The argument whose value it is.")
+    support: Support | None = Field(
+        None, description="What made the model likelier to say it. `none` does not mean that it is false."
+    )
+    sources: list[int] | None = Field(
+        None, description="The players that clearly support it, strongest first."
+    )
     values: list[float]
     intervals: list[Interval] | None
     base_value: float
     grand_value: float
+    question_value: float | None = Field(
+        None, description="What the question and any other text in every prompt add to `base_value`."
+    )
 
 
 class Reproduction(BaseModel):

@@ -119,6 +119,8 @@ class Subject(ABC):
     def _refuse_foreign_settings(self, shape: Shape) -> None:
         asked, defaults = self.config.explanation, Explanation()
         for key, setting in settings_of(Explanation).items():
-            if shape not in setting.subjects and getattr(asked, key) != getattr(defaults, key):
+            value = getattr(asked, key)
+            # A switch that is off asks for nothing.
+            if shape not in setting.subjects and value is not False and value != getattr(defaults, key):
                 cause = f"this applies to {' and '.join(setting.subjects)}s, not to {shape} snapshots"
                 raise RequestError(f"config.explanation.{key}", f"{cause}; remove it")

@@ -51,15 +51,14 @@ class ConversationSubject(Subject):
         value_fn = asked.value_fn or (WEIGHTED_SUM if asked.terms else self.declaration.default_value_fn)
         valuation = Valuation(value_fn, asked, self.declaration)
         self._check_other_answers(valuation)
-        if self._logged_text is not None:
-            valuation.check(self._logged_text)
-        if asked.citations and value_fn != "tf_logprob":
-            raise RequestError(
-                f"{FIELD}.citations", f"citations come from tf_logprob, not {value_fn}; use it"
-            )
+        scores = Ability.SCORE in valuation.needs
+        if asked.citations and not scores:
+            cause = f"citations need the answer's scores, and {value_fn} has none"
+            raise RequestError(f"{FIELD}.citations", f"{cause}; use tf_logprob on a model that scores")
         resolved = {
             "roles": asked.roles or ALL_ROLES,
             "value_fn": value_fn,
+            "citations": scores if asked.citations is None else asked.citations,
             "noise_repeats": self._noise_repeats(valuation),
         }
         generation = self.config.generation.model_copy(update={"max_new_tokens": self._max_new_tokens()})
@@ -70,6 +69,11 @@ class ConversationSubject(Subject):
         self.game = ConversationGame(
             prompt, logged, players, fixed, documents, valuation, self.config, catalog.encoders, self.rules
         )
+        # The model may write tool calls in another form, which only the run can know.
+        reader = self.game.reader
+        self._explained = reader.explained(reader.read(self._logged_text or "", plain_answer))
+        if logged:
+            valuation.check(self._explained)
         self._record_authorship(log.author, chosen=any(request.config.backend.model_dump().values()))
 
     @cached_property
@@ -87,20 +91,22 @@ class ConversationSubject(Subject):
         absent = (
             sum(map(_tokens, game.documents)) / 2 if self.config.explanation.absence_policy != "pad" else 0
         )
-        answers = game.valuation.scored(self._logged_text or "")
+        answers = game.valuation.scored(self._explained)
         generates = Ability.GENERATE in game.valuation.needs
         calls = evaluations * (len(answers) + generates)
         extra_calls = (game.logged is None) + (self.config.explanation.noise_repeats or 0)
+        bare = [game.bare_prompt] if game.needs_bare else []
+        lengths = [_tokens(answer) or new_tokens for answer in answers]
         tokens = TokenEstimate(
-            prompt=math.ceil(calls * (full - absent) + extra_calls * full),
-            scored=math.ceil(evaluations * sum(_tokens(answer) or new_tokens for answer in answers)),
+            prompt=math.ceil(calls * (full - absent) + extra_calls * full + sum(map(_prompt_tokens, bare))),
+            scored=math.ceil(evaluations * sum(lengths) + sum(lengths[: len(bare)])),
             generated=(evaluations * generates + extra_calls) * new_tokens,
         )
         total, limit = tokens.prompt + tokens.scored + tokens.generated, self.catalog.limits.job_tokens
         if total > limit:
             remedy = "lower the budget, or choose larger players"
             raise RequestError(f"{FIELD}.budget", f"this needs about {total} tokens, over {limit}; {remedy}")
-        return Cost(calls + extra_calls, tokens)
+        return Cost(calls + extra_calls + len(bare), tokens)
 
     def open(self, ledger: Ledger) -> ConversationEvaluator:
         return ConversationEvaluator(self.game, self.declaration, ledger)

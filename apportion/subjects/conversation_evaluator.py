@@ -9,6 +9,9 @@ from itertools import islice
 import numpy as np
 
 from apportion import facts
+from apportion.answers.claims import Claim, find_claims
+from apportion.answers.explained import Answer, Explained, as_compared
+from apportion.answers.reading import AnswerReader
 from apportion.backends.base import LanguageModel, Stream
 from apportion.backends.declarations import Ability, Declaration
 from apportion.backends.loading import keeping
@@ -20,8 +23,8 @@ from apportion.games.ledger import Ledger, pack
 from apportion.prompts.absence import Renderer
 from apportion.prompts.conversation import Conversation, Message, characters
 from apportion.prompts.players import Player
-from apportion.prompts.sentences import sentences
 from apportion.schema.config import Config, ValueOptions
+from apportion.schema.result import FIRST_RULES
 from apportion.subjects.base import Evaluator
 from apportion.subjects.model_calls import ModelCalls
 from apportion.values.base import Context, Output, Payoffs
@@ -35,6 +38,9 @@ _VALUED_AT_ONCE = 512
 _VALUED_AGAIN = 3
 # An encoder's last digits depend on the processor and on the shape of a batch.
 _DRIFT = 1e-3
+# Claims times players, which is the size of the result.
+_CITED_VALUES = 250_000
+_SCORE = frozenset({Ability.SCORE})
 
 
 @dataclass(frozen=True)
@@ -57,9 +63,25 @@ class ConversationGame:
     @cached_property
     def bare_prompt(self) -> Conversation:
         """The empty coalition's prompt, without the fixed text either."""
+        settings, messages = self.config.explanation, self.prompt.messages
+        if settings.spans or any(one.role not in (settings.roles or ()) for one in messages):
+            # `fixed` does not list what these settings leave out of the game.
+            return self.prompt._replace(messages=tuple(one.with_content("") for one in messages), tools=None)
         everything = [*self.players, *self.fixed]
         renderer = Renderer(self.prompt, everything, self.config.explanation.absence_policy)
         return renderer.render(np.zeros((1, len(everything)), dtype=bool))[0]
+
+    @cached_property
+    def needs_bare(self) -> bool:
+        """Whether citations must measure what the fixed text gives each claim."""
+        if not self.config.explanation.citations or self.rules == FIRST_RULES:
+            return False
+        return self.bare_prompt != self.renderer.render(np.zeros((1, len(self.players)), dtype=bool))[0]
+
+    @cached_property
+    def reader(self) -> AnswerReader:
+        verbatim = self.config.explanation.verbatim or self.rules == FIRST_RULES
+        return AnswerReader(self.prompt, self.logged, self.valuation.passages, verbatim)
 
 
 class ConversationEvaluator(Evaluator[LanguageModel]):
@@ -68,9 +90,9 @@ class ConversationEvaluator(Evaluator[LanguageModel]):
         self._game, self._settings = game, game.config.explanation
         self._renderer = game.renderer
         self._calls = ModelCalls(self, game.config.generation, game.prompt)
-        answer = ledger.once(facts.ANSWER, self._find_answer)
-        self._answer, self._token_offsets = answer["text"], answer["token_offsets"]
-        self._scored = game.valuation.scored(self._answer)
+        self._explained = game.reader.explained(ledger.once(facts.ANSWER, self._find_answer))
+        self._answer = self._explained.answer["text"]
+        self._scored = game.valuation.scored(self._explained)
         self._encoders = {name for one in game.valuation.summands if (name := one.function.encoder)}
         self._by_prompt: dict[bytes, Output] = {}
 
@@ -93,6 +115,9 @@ class ConversationEvaluator(Evaluator[LanguageModel]):
             self.ledger.once(facts.REPEAT_PAYOFFS, lambda: list(self._payoffs(repeats)))
         if self._settings.citations:
             self.ledger.once(facts.CLAIMS, self._find_claims)
+        # A reanalysis of a closed sample calls no model.
+        if self._game.needs_bare and facts.CLOSED_SAMPLE not in self.ledger:
+            self.ledger.once(facts.BARE, self._score_bare)
 
     @cached_property
     def _payoffs(self) -> Payoffs:
@@ -103,10 +128,19 @@ class ConversationEvaluator(Evaluator[LanguageModel]):
             self.record_identity(facts.ENCODERS[name], identity)
 
         def context(options: ValueOptions, field: str) -> Context:
-            fixed = (self._answer, self._token_offsets, self._scored, game.documents, game.encoders)
+            fixed = (self._explained, self._scored, game.documents, game.encoders)
             return Context(*fixed, self._settings.language, options, field, game.rules)
 
-        payoffs = game.valuation.build(context)
+        valued, answer = game.valuation.build(context), self._explained.answer
+
+        def payoffs(outputs: Sequence[Output]) -> Sequence[float]:
+            return valued(
+                [
+                    one | {"text": as_compared(one["text"], answer)} if "text" in one else one
+                    for one in outputs
+                ]
+            )
+
         self._check_stored(payoffs)
         return payoffs
 
@@ -120,19 +154,25 @@ class ConversationEvaluator(Evaluator[LanguageModel]):
         if not np.allclose(again, [self.ledger.payoffs[key] for key in keys], rtol=0, atol=drift):
             raise BackendError("this release gives the job's stored outputs other payoffs; submit a new job")
 
-    def _find_answer(self) -> facts.Answer:
-        game = self._game
+    def _find_answer(self) -> Answer:
+        game, cut_off = self._game, False
         if game.logged:
             text = self.model.answer_text(game.logged)
         elif labels := game.valuation.labels:
-            (scored,) = self._calls.of_full_prompt(frozenset({Ability.SCORE}), labels)
+            ended = [label + game.reader.turn_end for label in labels]
+            (scored,) = self._calls.of_full_prompt(_SCORE, ended)
             text = labels[int(np.argmax([sum(logprobs) for logprobs in scored["logprobs"]]))]
         else:
-            text = self._calls.of_full_prompt(frozenset({Ability.GENERATE}), ())[0]["text"]
+            (generated,) = self._calls.of_full_prompt(frozenset({Ability.GENERATE}), ())
+            text, cut_off = generated["text"], generated.get("cut_off", False)
         if not text.strip():
             raise BackendError("the model's answer to the full prompt is empty; give the answer to explain")
-        scores = Ability.SCORE in game.valuation.needs
-        return {"text": text, "token_offsets": self.model.token_offsets(text) if scores else []}
+        answer = game.reader.read(text, self.model.answer_text)
+        if Ability.SCORE in game.valuation.needs:
+            answer["token_offsets"] = self.model.token_offsets(Explained(answer).text)
+        if cut_off:
+            answer["cut_off"] = True
+        return answer
 
     def _outputs(self, coalitions: Coalitions) -> Stream[Output]:
         inherited = self.ledger.get(facts.INHERITED) or {}
@@ -169,7 +209,11 @@ class ConversationEvaluator(Evaluator[LanguageModel]):
                 self._by_prompt.update((digests[index], output) for index, output in chunk)
                 yield [(row, output) for index, output in chunk for row in waiting[digests[index]]]
 
-    def _find_claims(self) -> list[facts.Claim]:
-        return [
-            {"start": start, "end": end} for start, end in sentences(self._answer, self._settings.language)
-        ]
+    def _find_claims(self) -> list[Claim]:
+        most = max(_CITED_VALUES // len(self._game.players), 1)
+        return find_claims(self._explained.answer, self._settings.language, most)
+
+    def _score_bare(self) -> Output:
+        chunks = self._calls.stream([self._game.bare_prompt], _SCORE, self._scored[:1], None)
+        (output,) = (output for chunk in chunks for _, output in chunk)
+        return output

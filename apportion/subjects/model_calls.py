@@ -95,6 +95,8 @@ def _generated(generation: Generation, logprobs: bool) -> Output:
     output = Output(text=generation.text)
     if generation.refusal is not None:
         output["refusal"] = generation.refusal
+    if generation.cut_off:
+        output["cut_off"] = True
     if logprobs and generation.logprobs:
         output["own_logprobs"] = generation.logprobs
     return output

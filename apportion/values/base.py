@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypedDict
 
+from apportion.answers.explained import Explained
 from apportion.backends.declarations import Ability
 from apportion.catalog import Encoders
-from apportion.prompts.passages import locate
 from apportion.prompts.segmentation import Offsets
 from apportion.schema.config import ValueOptions
 from apportion.schema.result import RULES
@@ -21,14 +21,14 @@ class Output(TypedDict, total=False):
     text: str
     own_logprobs: list[float]
     refusal: str
+    cut_off: bool
 
 
 @dataclass(frozen=True)
 class Context:
     """What is fixed for a whole job."""
 
-    answer: str
-    token_offsets: Sequence[int]
+    explained: Explained
     scored: Sequence[str]
     """The answer, then the other texts that were forced after each prompt."""
     documents: Sequence[str]
@@ -42,11 +42,18 @@ class Context:
     """A job that an earlier release stored is valued as that release did."""
 
     @property
+    def answer(self) -> str:
+        """The part of the answer that is scored: by default, without its reasoning."""
+        return self.explained.text
+
+    @property
+    def token_offsets(self) -> Sequence[int]:
+        return self.explained.answer["token_offsets"]
+
+    @property
     def span(self) -> Offsets:
-        """The part of the answer that counts."""
-        if self.options.answer_span is None:
-            return 0, len(self.answer)
-        return locate(self.options.answer_span, self.answer, f"{self.field}.answer_span")
+        """The part of `answer` that counts."""
+        return self.explained.span(self.options.answer_span, self.field)
 
     @property
     def target(self) -> str:

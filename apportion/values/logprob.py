@@ -4,13 +4,16 @@ import math
 from bisect import bisect_right
 from collections.abc import Sequence
 from statistics import fmean
-from string import punctuation, whitespace
+from unicodedata import normalize
 
+import regex
 from scipy.special import logsumexp
 
 from apportion.errors import RequestError
 from apportion.prompts.segmentation import Offsets
 from apportion.values.base import Context, Output, Payoffs
+
+_DECORATION = regex.compile(r"^[\p{P}\p{S}\s]+|(?<![\p{P}\p{S}\s])[\p{P}\p{S}\s]+$")
 
 
 def tokens_in(span: Offsets, token_offsets: Sequence[int]) -> slice:
@@ -36,8 +39,15 @@ def tf_jsd(context: Context) -> Payoffs:
 
 
 def contrastive(context: Context) -> Payoffs:
+    text, parts_at = context.explained.foil(context.options, context.field)
+    foil = context.scored.index(text)
+    if parts_at is not None:
+        # The log-odds of the two names, since the text before them is the same.
+        named = tokens_in((0, parts_at), context.token_offsets)
+        return lambda outputs: [
+            sum(one["logprobs"][0][named]) - sum(one["logprobs"][foil]) for one in outputs
+        ]
     tokens = tokens_in(context.span, context.token_offsets)
-    foil = context.scored.index(context.options.foil)
     return lambda outputs: [
         answer - fmean(output["logprobs"][foil])
         for answer, output in zip(mean_logprobs(outputs, tokens), outputs, strict=True)
@@ -48,20 +58,23 @@ def label_margin(context: Context) -> Payoffs:
     """The log-odds of the answer's label against all other labels together."""
     labels = list(dict.fromkeys(context.options.labels or ()))
     chosen = label_of(context.answer, labels, context.field)
-    own = context.scored.index(chosen)
-    others = [context.scored.index(label) for label in labels if label != chosen]
+    others = {label: context.scored.index(label + context.explained.turn_end) for label in labels}
+    own = others.pop(chosen)
 
     def margin(logprobs: list[list[float]]) -> float:
-        return sum(logprobs[own]) - float(logsumexp([sum(logprobs[other]) for other in others]))
+        return sum(logprobs[own]) - float(logsumexp([sum(logprobs[other]) for other in others.values()]))
 
     return lambda outputs: [margin(output["logprobs"]) for output in outputs]
 
 
 def label_of(answer: str, labels: Sequence[str], field: str) -> str:
     def plain(text: str) -> str:
-        return text.strip(punctuation + whitespace).casefold()
+        return _DECORATION.sub("", normalize("NFKC", text)).casefold()
 
-    matches = [answer] if answer in labels else [label for label in labels if plain(label) == plain(answer)]
+    matches = [label for label in labels if plain(label) == plain(answer)]
+    if len(matches) > 1 or not plain(answer):
+        # Labels such as A and A+ differ only in what `plain` removes.
+        matches = sorted((label for label in matches if label in answer), key=len)[-1:]
     if len(matches) != 1 or len(set(labels)) < 2:
         raise RequestError(f"{field}.labels", "list two or more different labels, one of them the answer")
     return matches[0]

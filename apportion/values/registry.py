@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from apportion.answers.explained import Explained
 from apportion.backends.declarations import Ability, Declaration
 from apportion.errors import RequestError
 from apportion.plugins import plugins
-from apportion.prompts.passages import locate
-from apportion.schema.config import Explanation, ValueOptions
+from apportion.schema.config import Explanation, Passage, ValueOptions
 from apportion.values import logprob, meaning, overlap
 from apportion.values.base import Context, Output, Payoffs, ValueFunction
 
@@ -58,20 +58,26 @@ class Valuation:
         """Whether an output is known to get the same payoff each time. A plugin may ask a noisy judge."""
         self.labels = next((one.options.labels for one in self.summands if one.options.labels), None)
 
-    def scored(self, answer: str) -> list[str]:
-        """The texts to force after every prompt, the answer first."""
+    @property
+    def passages(self) -> list[tuple[Passage, str]]:
+        return [(span, one.field) for one in self.summands if (span := one.options.answer_span)]
+
+    def scored(self, explained: Explained) -> list[str]:
+        """The texts to force after every prompt. The first is the answer, or the label that it is."""
         if Ability.SCORE not in self.needs:
             return []
-        others = [text for one in self.summands for text in (one.options.foil, *(one.options.labels or ()))]
-        return list(dict.fromkeys([answer, *filter(None, others)]))
+        answer, end = explained.text, explained.turn_end
+        foils = [explained.foil(one.options, one.field).text for one in self.summands if one.options.foil]
+        labels = [label + end for one in self.summands for label in one.options.labels or ()]
+        return list(dict.fromkeys([answer + end if answer + end in labels else answer, *foils, *labels]))
 
-    def check(self, answer: str) -> None:
+    def check(self, explained: Explained) -> None:
         """Refuse options that do not fit a logged answer before anything is paid for."""
         for one in self.summands:
-            if one.options.answer_span:
-                locate(one.options.answer_span, answer, f"{one.field}.answer_span")
+            explained.span(one.options.answer_span, one.field)
+            explained.foil(one.options, one.field)
             if one.options.labels:
-                logprob.label_of(answer, one.options.labels, one.field)
+                logprob.label_of(explained.text, one.options.labels, one.field)
 
     def build(self, context: Callable[[ValueOptions, str], Context]) -> Payoffs:
         built = [(one.weight, one.function.build(context(one.options, one.field))) for one in self.summands]

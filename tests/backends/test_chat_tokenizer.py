@@ -7,6 +7,7 @@ import pytest
 import transformers
 from tokenizers import AddedToken, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 
+from apportion.backends.base import END_OF_TURN
 from apportion.backends.chat_tokenizer import ChatTokenizer
 from apportion.errors import BackendError
 from apportion.prompts.conversation import Conversation, Message, ToolCall
@@ -228,3 +229,12 @@ def test_it_needs_neither_torch_nor_transformers():
     script = "import sys; sys.modules.update(torch=None, transformers=None)\n"
     script += "import apportion.backends.chat_tokenizer"
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_turn_ends_with_the_templates_own_token_or_else_a_line_break(smol, with_template):
+    assert smol.answer_ids("10" + END_OF_TURN) == [*smol.answer_ids("10"), smol.end_id]
+    assert smol.spell("10" + END_OF_TURN) == "10<|im_end|>"
+    base = with_template(None)
+    assert base.answer_ids("10" + END_OF_TURN) == base.answer_ids("10\n")
+    closes_otherwise = with_template("{% for m in messages %}{{ m.content }}<|im_start|>{% endfor %}")
+    assert closes_otherwise.spell(END_OF_TURN) == "<|im_start|>"

@@ -6,6 +6,7 @@ import torch
 from transformers import AutoModel, AutoModelForSequenceClassification, AutoTokenizer
 
 from apportion import Catalog, explain
+from apportion.answers.explained import Explained
 from apportion.catalog import Encoders
 from apportion.schema.config import ValueOptions
 from apportion.values.base import Context
@@ -19,7 +20,15 @@ OPPOSITE = "You cannot get a refund."
 
 
 def compare(function, answer, *texts):
-    context = Context(answer, [], [], ["a refund", "a kettle"], Encoders(), "en", ValueOptions(), "options")
+    context = Context(
+        Explained({"text": answer, "token_offsets": []}),
+        [],
+        ["a refund", "a kettle"],
+        Encoders(),
+        "en",
+        ValueOptions(),
+        "options",
+    )
     return function(context)([{"text": text} for text in texts])
 
 

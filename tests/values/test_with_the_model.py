@@ -56,7 +56,7 @@ def test_label_margin_of_a_logged_label_and_of_the_likeliest(reference):
     labels = ["Rome", "Paris", "New York"]
 
     def margin(prompt, chosen):
-        totals = {label: reference(prompt, label).sum() for label in labels}
+        totals = {label: reference(prompt, label + "<|im_end|>").sum() for label in labels}
         return totals.pop(chosen) - torch.logsumexp(torch.stack(list(totals.values())), 0)
 
     settings = {"value_fn": "label_margin", "value_options": {"labels": labels}}

@@ -1,0 +1,1 @@
+"""The answer that is explained: its visible part, its tool calls and its claims."""

@@ -1,0 +1,50 @@
+"""How one job reads an answer: what it scores of it, and where its tool calls are."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from apportion.answers.calls import generated_calls, logged_calls, tool_names
+from apportion.answers.explained import Answer, Explained, part_to_score
+from apportion.backends.base import END_OF_TURN
+from apportion.prompts.conversation import Conversation, Message, ToolCall
+from apportion.schema.config import Passage
+
+_MARK = "§"
+
+
+@dataclass(frozen=True)
+class AnswerReader:
+    prompt: Conversation
+    logged: Message | None
+    passages: Sequence[tuple[Passage, str]]
+    """Each `answer_span` of the request, with its field."""
+    verbatim: bool
+
+    def read(self, text: str, write: Callable[[Message], str]) -> Answer:
+        """`write` gives an assistant message as the model writes it."""
+        answer = Answer(text=text, token_offsets=[])
+        if self.verbatim or not text:
+            return answer
+        # A continuation's first space is part of its first word.
+        start, end = (0, len(text)) if self.prompt.continuation else part_to_score(text, self.passages)
+        answer["scored"] = [start, end]
+        if tools := self._tools():
+            call = Message("assistant", "", tool_calls=(ToolCall("", _MARK, "{}"),))
+            answer["call_opening"] = write(call).partition(_MARK)[0].lstrip()
+            logged = self.logged
+            answer["calls"] = (
+                logged_calls(text, start, logged) if logged else generated_calls(text, start, tools)
+            )
+        return answer
+
+    def explained(self, answer: Answer) -> Explained:
+        return Explained(answer) if self.verbatim else Explained(answer, self._tools(), self.turn_end)
+
+    @property
+    def turn_end(self) -> str:
+        return "" if self.verbatim else "\n" if self.prompt.continuation else END_OF_TURN
+
+    def _tools(self) -> frozenset[str]:
+        return tool_names(
+            self.prompt._replace(messages=(*self.prompt.messages, *filter(None, [self.logged])))
+        )
