@@ -78,8 +78,9 @@ class _Markup:
     def __init__(self, text: str, source: Source) -> None:
         self._text, self._source = text, source
         self._values = list(find_json(text))
-        elements = find_tags(masked(text, [(one.start, one.end, "x") for one in self._values])).elements
-        self._tags = sorted((*tag, one.start, one.end) for one in elements for tag in one.tags)
+        tags = find_tags(masked(text, [(one.start, one.end, "x") for one in self._values]))
+        paired = [(*tag, one.start, one.end) for one in tags.elements for tag in one.tags]
+        self._tags = sorted([*paired, *((*tag, *tag) for tag in tags.breaks + tags.empty)])
         self._items = cache(lambda position, item: self._values[position].items(item))
         self._decoded = cache(lambda start, end: unescaped(text[start:end]))
 

@@ -46,6 +46,9 @@ class Records:
             self.layout.units.append(Unit(root.start, root.end))
         else:
             self._container(root, as_record, depth=0)
+        if not self.layout.units:
+            # An empty result says something too.
+            self.layout.units.append(Unit(root.start, root.end, syntax="value"))
         return self.layout
 
     def string(self, item: Item) -> Layout:

@@ -41,6 +41,7 @@ _NAMING_ATTRIBUTES = [
     re.compile(rf"""\b{key}=(?:"([^"]+)"|'([^']+)'|([^\s"']+))""")
     for key in ("title", "name", "source", "id", "index")
 ]
+_TEXT_BEFORE, _TEXT_AFTER = regex.compile(r"(?r)[^>\s] ?"), regex.compile(r" ?[^<\s]")
 _IN_A_SENTENCE = regex.compile(r"(?r)[\p{L},] ?")
 _SENTENCE_GOES_ON = regex.compile(r"[,.;]| \p{Ll}")
 _LINE_ENDS = re.compile(r"[ \t\r]*+(?:[\n\0\u2029]|\Z)")
@@ -111,7 +112,10 @@ def _is_inline(text: str, element: Element) -> bool:
     if "\n" in inner or HOLDS_PROSE.search(inner) or (inner and _is_named(element)):
         return False
     return bool(
-        element.name in _PHRASE_TAGS
+        (
+            element.name in _PHRASE_TAGS
+            and (_TEXT_BEFORE.match(text, 0, element.start) or _TEXT_AFTER.match(text, element.end))
+        )
         or _IN_A_SENTENCE.match(text, 0, element.start)
         or _SENTENCE_GOES_ON.match(text, element.end)
     )
