@@ -1,6 +1,7 @@
 """The `apportion` command."""
 
 import sys
+from io import TextIOWrapper
 
 import typer
 
@@ -24,6 +25,9 @@ cli.add_typer(keys.cli, name="keys")
 
 
 def main() -> None:
+    # A log may hold characters that the terminal's encoding lacks.
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         cli(prog_name="apportion")
     except (SetupError, Refusal) as error:

@@ -161,6 +161,19 @@ def test_citations_name_the_parts_that_raise_each_sentence(site, api, visit):
     assert shown.endswith("<i> p2 +3.00 p0 +1.00 Two. No part supports this sentence.")
 
 
+def test_citations_show_only_the_sources_that_the_result_names(site, api, visit):
+    job = site.finish(table_job(), api)
+    rest = {"start": 0, "end": 4, "values": [1, -2, 3], "intervals": None, "base_value": 0, "grand_value": 1}
+    argument = {"kind": "tool_argument", "tool": "<b>", "argument": "id"}
+    cited = [
+        {"text": "Made up.", "support": "none", "sources": [], **rest},
+        {"text": "7", "support": "prompt", "sources": [2], **argument, **rest},
+    ]
+    store_result(site, api, job, site.result(job, api) | {"citations": cited})
+    shown = text_of(section(visit("read").job(job), "citations"))
+    assert shown.endswith("Made up. No source in the prompt. <b>(id): 7 p2 +3.00")
+
+
 def test_a_changed_record_fails_verification(site, api, visit):
     job = site.finish(table_job(), api)
     store_result(site, api, job, site.result(job, api) | {"notes": ["Added later."]})

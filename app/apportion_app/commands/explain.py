@@ -14,6 +14,9 @@ from rich.table import Table
 from rich.text import Text
 
 _MOST_ROWS = 12
+_MOST_SOURCES = 3
+_MOST_CHARACTERS = 600
+_QUOTED_CHARACTERS = 200
 _RAISES, _LOWERS = (230, 140, 20), (60, 140, 220)
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -50,9 +53,51 @@ def explain(
 
 
 def print_result(result: dict[str, Any]) -> None:
-    """The players coloured by value, then the strongest of them in a table."""
+    """Each claim with its sources, the players coloured by value, then the strongest of them in a table."""
     console = Console(highlight=False)
     largest = max(map(abs, result["values"])) or 1.0
+    if result["citations"]:
+        _print_claims(console, result)
+    # A long prompt would push the claims off the screen.
+    if not result["citations"] or sum(len(label["text"]) for label in result["labels"]) <= _MOST_CHARACTERS:
+        _print_players(console, result, largest)
+    console.print(_strongest(result, largest))
+    method = f"{result['estimator']}, {result['evaluations']} evaluations"
+    ends = f"{result['base_value']:.4g} with no player and {result['grand_value']:.4g} with all"
+    console.print(f"{result['estimand']} values ({method}). The payoff is {ends}.", markup=False)
+    console.print(Text.assemble(("Orange", _shade(1)), " raises it, ", ("blue", _shade(-1)), " lowers it."))
+    for note in result["notes"]:
+        console.print(_text(f"Note: {note}"))
+
+
+def _print_claims(console: Console, result: dict[str, Any]) -> None:
+    from apportion.schema.result import Citation
+    from apportion_app.claim_words import remark_on, subject_of
+
+    for citation in map(Citation.model_validate, result["citations"]):
+        console.print(_text(f"{subject_of(citation)} {citation.text}".lstrip(), "bold"))
+        if remark := remark_on(citation):
+            console.print(f"  {remark}", style="italic")
+        sources, rows = citation.sources or [], Table.grid(padding=(0, 1))
+        for index in sources[:_MOST_SOURCES]:
+            label = result["labels"][index]
+            source = _text(f"{_place(label)}: {' '.join(label['text'].split())}")
+            source.truncate(_QUOTED_CHARACTERS, overflow="ellipsis")
+            rows.add_row(f"  {citation.values[index]:+.2f}", source)
+        if len(sources) > _MOST_SOURCES:
+            rows.add_row("", f"and {len(sources) - _MOST_SOURCES} more")
+        if sources:
+            console.print(rows)
+    console.print("\nThe whole answer", style="bold underline")
+
+
+def _place(label: dict[str, Any]) -> str:
+    if label["document"] is not None:
+        return f"document {label['document_name'] or label['document'] + 1}"
+    return label["name"] or label["role"] or "prompt"
+
+
+def _print_players(console: Console, result: dict[str, Any], largest: float) -> None:
     players = list(zip(result["labels"], result["values"], strict=True))
     for (_, role), members in groupby(players, lambda one: (one[0]["message_index"], one[0]["role"])):
         line, end = Text(), None
@@ -66,13 +111,6 @@ def print_result(result: dict[str, Any]) -> None:
         console.print(
             Text.assemble((f"answer ({result['answer_source']}): ", "bold"), _text(result["answer"]))
         )
-    console.print(_strongest(result, largest))
-    method = f"{result['estimator']}, {result['evaluations']} evaluations"
-    ends = f"{result['base_value']:.4g} with no player and {result['grand_value']:.4g} with all"
-    console.print(f"{result['estimand']} values ({method}). The payoff is {ends}.", markup=False)
-    console.print(Text.assemble(("Orange", _shade(1)), " raises it, ", ("blue", _shade(-1)), " lowers it."))
-    for note in result["notes"]:
-        console.print(_text(f"Note: {note}"))
 
 
 def _strongest(result: dict[str, Any], largest: float) -> Table:

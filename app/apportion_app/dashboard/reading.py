@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from apportion.schema.result import Citation, Interval, Label, Result
+from apportion_app.claim_words import remark_on, subject_of
 from apportion_app.dashboard.charts import Bar, Chart, Plot, bar_chart, curve_plot, waterfall
 from apportion_app.dashboard.numbers import Digits
 
@@ -55,6 +56,14 @@ class Part:
     @property
     def bar(self) -> Bar:
         return Bar(self.name, self.value, self.interval, self.unclear, self.number, self.label.role)
+
+
+@dataclass(frozen=True)
+class Claim:
+    subject: str
+    text: str
+    remark: str
+    sources: list[Bar]
 
 
 class Reading:
@@ -121,11 +130,18 @@ class Reading:
             bars.append(Bar(first, pair.value, partner=second))
         return _largest(bars)
 
-    def sources(self, citation: Citation) -> list[Bar]:
-        """The parts that did most for one sentence of the answer."""
-        intervals, bars = self._intervals(citation.intervals), []
-        for index in heapq.nlargest(MOST_SOURCES, range(len(self.parts)), citation.values.__getitem__):
-            value, interval = citation.values[index], intervals[index]
+    def claims(self) -> list[Claim]:
+        return [
+            Claim(subject_of(one), one.text, remark_on(one) if one.support else "", self._sources(one))
+            for one in self.result.citations or ()
+        ]
+
+    def _sources(self, citation: Citation) -> list[Bar]:
+        """A result of 0.1.0 names no sources, so the parts that did most stand in for them."""
+        values, intervals, bars = citation.values, self._intervals(citation.intervals), []
+        named = range(len(values)) if citation.sources is None else citation.sources
+        for index in heapq.nlargest(MOST_SOURCES, named, values.__getitem__):
+            value, interval = values[index], intervals[index]
             if value > 0:
                 unclear = interval is not None and interval[0] <= 0
                 bars.append(self.parts[index].bar._replace(value=value, interval=interval, unclear=unclear))

@@ -23,7 +23,7 @@ router = page_router()
 Form = dict[str, str]
 
 _ROLES = ("system", "user", "assistant")
-_EXTRAS = ("citations", "curves")
+_EXTRAS = ("curves",)
 # The field of the form to mark for an error in the request. The first prefix that matches wins.
 _CULPRITS = {
     "snapshot": "user",
