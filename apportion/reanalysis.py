@@ -24,6 +24,7 @@ from apportion.values.base import Output
 
 FIELD = "explanation"
 _SETTINGS = settings_of(Explanation)
+_EVALUATIONS_A_LINE = 4096
 
 
 def derive(
@@ -52,9 +53,7 @@ def derive(
     if revalued:
         _inherit_outputs(parent, child, ledger, start)
     else:
-        keys = list(ledger.payoffs)
-        outputs = [ledger.outputs[key] for key in keys] if ledger.outputs else None
-        start.add_evaluations(keys, list(ledger.payoffs.values()), outputs)
+        _inherit_payoffs(ledger, start)
     if not draws_more:
         start.once(facts.CLOSED_SAMPLE, lambda: {"closed": True})
         for draws in ledger.rounds:
@@ -114,6 +113,14 @@ def _check_same_sample(parent: Plan, child: Plan) -> None:
         raise RequestError("estimator", f"{drawn}, and supports no other estimator; {remedy}")
     if child.task.aggregator != parent.task.aggregator and not parent.estimator.shares_draws:
         raise RequestError("estimand", f"{drawn}, and cannot support another estimand; {remedy}")
+
+
+def _inherit_payoffs(ledger: Ledger, start: Ledger) -> None:
+    stored = list(ledger.payoffs)
+    for first in range(0, len(stored), _EVALUATIONS_A_LINE):
+        keys = stored[first : first + _EVALUATIONS_A_LINE]
+        outputs = [ledger.outputs[key] for key in keys] if ledger.outputs else None
+        start.add_evaluations(keys, [ledger.payoffs[key] for key in keys], outputs)
 
 
 def _inherit_outputs(parent: Plan, child: Plan, ledger: Ledger, start: Ledger) -> None:

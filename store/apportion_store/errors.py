@@ -8,6 +8,10 @@ class SetupError(Exception):
 class Refusal(Exception):
     """The message is for the caller."""
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """Pickled without a call to `__init__`, whose arguments differ by subclass."""
+        return type(self).__new__, (type(self), *self.args), vars(self)
+
 
 class Unavailable(Refusal):
     """The same call can succeed later. `cause` is for the log, such as SQLITE_FULL."""

@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.service.harness import mock_job, scripted_job
+from apportion_app.apart import MOST_EVALUATIONS_IN_PROCESS
+from tests.service.harness import mock_job, scripted_job, table_job
 
 
 def derive(client, parent, **explanation):
@@ -42,3 +43,15 @@ def test_what_the_parent_cannot_support_is_refused(service, client):
     assert derive(client, sampled, players="messages").json()["field"] == "explanation.players"
     for body in (scripted_job(fault="backend"), mock_job(explanation={"archive": {"path": ""}})):
         assert derive(client, service.finish(body, client), estimand="banzhaf").status_code == 409
+
+
+def test_a_large_ledger_is_read_in_a_process_of_its_own(service, client):
+    parent = service.finish(
+        table_job([index.bit_count() for index in range(1024)], {"estimator": "exact"}), client
+    )
+    assert parent["progress"]["evaluated"] > MOST_EVALUATIONS_IN_PROCESS
+    child = derive(client, parent, estimand="banzhaf").json()
+    assert service.result(child, client)["values"] == pytest.approx([1] * 10)
+    assert client.get(f"/v1/jobs/{child['id']}/verification").json()["values"] == "passed"
+    client.delete(f"/v1/jobs/{parent['id']}")
+    assert derive(client, parent).status_code == 410

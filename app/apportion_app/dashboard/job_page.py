@@ -8,6 +8,7 @@ from fastapi import Response
 from apportion.schema.request import posted_snapshot
 from apportion.schema.result import PlanSummary, Result
 from apportion.stored import read_stored
+from apportion_app.apart import apart
 from apportion_app.auth import Call
 from apportion_app.dashboard.pages import page_router, redirect, render
 from apportion_app.dashboard.reading import Reading
@@ -36,7 +37,9 @@ def show_job(job_id: str, call: Annotated[Call, signed_in("status")]) -> Respons
 @router.get("/jobs/{job_id}/report")
 async def show_report(job_id: str, call: Annotated[Call, signed_in("manifests")]) -> Response:
     job = await call.job(job_id)
-    return await call.compute(call.service.readers, lambda: _page(call, job, verify_job(call.store, job)))
+    return await call.compute(
+        call.service.readers, lambda: _page(call, job, apart(verify_job, call.store, job))
+    )
 
 
 @router.get("/jobs/{job_id}/verification")

@@ -9,6 +9,7 @@ from fastapi import APIRouter, Body, Response
 from apportion.games.ledger import Ledger
 from apportion.reanalysis import derive
 from apportion.schema.request import posted_snapshot
+from apportion_app.apart import apart
 from apportion_app.auth import Call, needs
 from apportion_app.bodies import Handling, ReanalysisRequest
 from apportion_app.posted import Posted, PostedRoute
@@ -45,13 +46,14 @@ async def reanalyze_job(
     """A job that starts from this one's ledger: another estimand or value function, or a larger budget."""
     parent = await call.job(job_id)
     idempotency = Idempotency(call.caller.tenant, key, body.content, parent.id) if key else None
-    planning = call.compute(call.service.planners, plan_reanalysis, call.store, call.caller, parent, body)
+    planning = call.compute(
+        call.service.planners, lambda: apart(plan_reanalysis, call.store, parent, call.caller, body.parse())
+    )
     return await accepted_response(call, await accept(call, planning, idempotency), prefer)
 
 
-def plan_reanalysis(store: Store, caller: Caller, parent: Job, body: Posted[ReanalysisRequest]) -> Submission:
+def plan_reanalysis(store: Store, parent: Job, caller: Caller, asked: ReanalysisRequest) -> Submission:
     """The child stores a whole request of its own, so that its bundle needs no other."""
-    asked = body.parse()
     require_success(parent)
     parent_plan = stored_plan(store, parent)
     if not read_manifest(store, parent)["ledger_kept"]:

@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field
 from pydantic_core import to_json
 
 from apportion.schema.result import Result
+from apportion_app.apart import apart
 from apportion_app.auth import Call, needs
 from apportion_app.bodies import JobForms
 from apportion_app.problems import problems
@@ -75,7 +76,7 @@ def get_envelope(job_id: str, call: Annotated[Call, needs("manifests")]) -> Resp
 @router.get("/v1/jobs/{job_id}/verification", responses=_OF_A_JOB)
 async def get_verification(job_id: str, call: Annotated[Call, needs("manifests")]) -> Verification:
     """The service's own check of the signature, chain, stored files and values, and the job's facts."""
-    return await call.compute(call.service.readers, verify_job, call.store, await call.job(job_id))
+    return await call.compute(call.service.readers, apart, verify_job, call.store, await call.job(job_id))
 
 
 @router.get(

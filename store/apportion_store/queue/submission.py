@@ -117,9 +117,8 @@ def _new_job(connection: Connection, submission: Submission, turn: int, rows: Ro
     rows[line].append(
         {"number": number, "tenant": tenant, "queue": job.queue, "turn": turn, "deadline_at": job.deadline_at}
     )
-    if submission.ledger:
-        lines = secret.encrypt(b"".join(submission.ledger))
-        rows[ledger_chunks].append({"number": number, "position": 0, "lines": lines})
+    for position, lines in enumerate(submission.ledger):
+        rows[ledger_chunks].append({"number": number, "position": position, "lines": secret.encrypt(lines)})
     digests = [tag(tenant, "metadata", name, value) for name, value in metadata.items()]
     for digest in digests + (submission.idempotency.tags() if submission.idempotency else []):
         rows[tags].append({"digest": digest, "job_id": job.id})
