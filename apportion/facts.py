@@ -22,6 +22,16 @@ class Method(TypedDict):
     stop: dict[str, Any] | None
 
 
+class Target(TypedDict):
+    """Which number of a prediction endpoint's reply is explained."""
+
+    output: str | None
+    column: int | None
+    on_request: bool
+    """The server computes this output only if the request names it."""
+    note: str | None
+
+
 class CurveOrders(TypedDict):
     by_value: list[int]
     random: list[int]
@@ -41,11 +51,19 @@ ENCODERS = {
 REPEATS = Fact[list[Output]]("repeats", kept_with="payoffs")
 """Further outputs for the full prompt, which show a server's noise."""
 REPEAT_PAYOFFS = Fact[list[float]]("repeat payoffs", kept_with="payoffs")
+TOKENS_READ = (Fact[int]("tokens read with little filler"), Fact[int]("tokens read with much filler"))
+"""What a server counted of the full prompt, which shows whether it cuts it."""
+TARGET = Fact[Target]("target", kept_with="payoffs")
 CURVES = Fact[CurveOrders]("curves")
 INHERITED = Fact[dict[str, Output]]("inherited")
 """A parent job's outputs by coalition, to be valued again."""
 CLOSED_SAMPLE = Fact[dict[str, bool]]("sample")
 """Present when the rounds are a parent job's, and nothing more is drawn."""
+
+
+def repeat(number: int) -> Fact[Output]:
+    """One of `REPEATS`, saved as it arrives: a rate limit may never let all of them through together."""
+    return Fact[Output](f"repeat {number}")
 
 
 def every_fact() -> list[Fact[Any]]:

@@ -17,6 +17,8 @@ from apportion.backends.server_errors import ServerError
 T = TypeVar("T")
 
 PLACEHOLDER = "_"
+NO_PENALTIES = {"repetition_penalty": 1, "repeat_penalty": 1}
+"""vLLM takes a penalty from the model's config, and llama-cpp-python has one by default."""
 # Gemini documents this value for a call that it did not sign itself.
 _NO_SIGNATURE = "skip_thought_signature_validator"
 _REMEMBERED = 64
@@ -131,17 +133,11 @@ REASONING = Amendment(
     lambda body: {"temperature"},
     lambda body: _without(body, "max_tokens", "temperature") | {"max_completion_tokens": body["max_tokens"]},
 )
-PENALTY = Amendment(
-    "calls_without_repetition_penalty",
-    r"repetition_penalty|extra|unknown|unrecognized",
-    lambda body: {"repetition_penalty"},
-    lambda body: _without(body, "repetition_penalty"),
-)
-BLANK_PROMPT = Amendment(
-    "calls_with_placeholder",
-    "",
-    lambda body: {"prompt"} if isinstance(body["prompt"], str) and not body["prompt"].strip() else set(),
-    lambda body: body | {"prompt": PLACEHOLDER},
+PENALTIES = Amendment(
+    "calls_without_penalty_settings",
+    r"penalty|extra|unknown|unrecognized",
+    lambda body: {"penalties"},
+    lambda body: _without(body, *NO_PENALTIES),
 )
 # The first that fits a complaint is tried first. Servers have no common words for a blank message.
 CHAT = (

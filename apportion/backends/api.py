@@ -5,7 +5,16 @@ import json
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from apportion.backends.amendments import BLANK_PROMPT, CHAT, PENALTY, REASONING, Amender, Amendment, signed
+from apportion.backends.amendments import (
+    CHAT,
+    NO_PENALTIES,
+    PENALTIES,
+    PLACEHOLDER,
+    REASONING,
+    Amender,
+    Amendment,
+    signed,
+)
 from apportion.backends.base import GeneratingModel, Generation, Scores, Stream
 from apportion.backends.chat_tokenizer import ChatTokenizer
 from apportion.backends.declarations import ApiModel
@@ -24,6 +33,10 @@ _SETTINGS = {"scoring", "tokenizer", "reasoning", "empty_placeholder", "extra_bo
 _FOR_HOST: dict[str | None, Json] = {
     "openrouter.ai": {"transforms": [], "plugins": [{"id": "context-compression", "enabled": False}]}
 }
+
+
+def extra_body(declaration: ApiModel) -> Json:
+    return _FOR_HOST.get(declaration.base_url.host, {}) | declaration.extra_body
 
 
 class ApiBackend(GeneratingModel):
@@ -67,7 +80,9 @@ class ApiBackend(GeneratingModel):
             logprobs = []
             for answer in answers:
                 echo = await asyncio.to_thread(Echo, tokenizer, prompt, answer, as_ids)
-                logprobs.append(await self._call(caller, "/completions", echo.body, echo.logprobs, [PENALTY]))
+                logprobs.append(
+                    await self._call(caller, "/completions", echo.body, echo.logprobs, [PENALTIES])
+                )
             return Scores(logprobs)
 
         return self._server.map(score_one, prompts)
@@ -118,7 +133,7 @@ class ApiBackend(GeneratingModel):
             body["logprobs"] = 1 if prompt.continuation else True
         if prompt.continuation:
             body["prompt"] = self._text_to_continue(prompt)
-            return await self._call(caller, "/completions", body, read, [*amendments, BLANK_PROMPT])
+            return await self._call(caller, "/completions", body, read, amendments)
         body["messages"] = [self._message(one) for one in prompt.messages]
         if tools := json.loads(prompt.tools or "[]"):
             body["tools"] = tools
@@ -133,7 +148,10 @@ class ApiBackend(GeneratingModel):
         amendments: Sequence[Amendment],
     ) -> T:
         declared = self._declaration
-        extra = _FOR_HOST.get(declared.base_url.host, {}) | declared.extra_body
+        # A penalty that is declared for answers would fail the check of a score.
+        extra = {
+            key: value for key, value in extra_body(declared).items() if key not in NO_PENALTIES.keys() & body
+        }
 
         def count_and_read(reply: Json) -> T:
             try:
@@ -153,7 +171,8 @@ class ApiBackend(GeneratingModel):
     def _text_to_continue(self, prompt: Conversation) -> str | list[int]:
         if self._declaration.scoring == "token_ids":
             return prompt_ids(self._scoring_tokenizer(), prompt)
-        return prompt.messages[0].content or self._declaration.empty_placeholder or ""
+        # llama-server answers an empty prompt with nothing, and others reject it.
+        return prompt.messages[0].content or self._declaration.empty_placeholder or PLACEHOLDER
 
     def _message(self, message: Message) -> Json:
         sent = message.as_openai()

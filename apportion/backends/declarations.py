@@ -11,6 +11,7 @@ from apportion.errors import BackendError
 
 DEFAULT_MODEL_ID = "HuggingFaceTB/SmolLM2-135M-Instruct"
 Shape = Literal["conversation", "rows", "table"]
+Datatype = Literal["FP32", "FP64", "INT32", "INT64"]
 
 
 class Ability(StrEnum):
@@ -135,9 +136,10 @@ class ApiModel(RemoteModel):
     )
     tokenizer: str | None = Field(None, description="For scoring: a Hugging Face id or a folder.")
     tokenizer_revision: str = "main"
-    reasoning: bool = Field(False, description="Takes max_completion_tokens; refuses temperature, logprobs.")
+    reasoning: bool = Field(False, description="Thinks before it answers, and gives no logprobs.")
     reasoning_tokens: int = Field(4096, ge=0, description="Allowed for thinking, beyond max_new_tokens.")
     empty_placeholder: str | None = Field(None, description="Stands in for an emptied message.")
+    check_context: bool = Field(True, description="Spend two calls to find out if a long prompt is cut.")
     extra_body: dict[str, JsonValue] = {}
 
     @property
@@ -158,7 +160,8 @@ class PredictionModel(RemoteModel):
     input_name: str | None = Field(
         None, description="Send one matrix under this name, not a tensor a column."
     )
-    datatype: Literal["FP32", "FP64"] = "FP64"
+    datatype: Datatype = "FP64"
+    datatypes: dict[str, Datatype] = Field({}, description="Of the features that differ from `datatype`.")
     output_name: str | None = None
     output_index: int | None = Field(None, ge=0, description="The column to explain, of several.")
     batch_rows: int = Field(1024, ge=1)

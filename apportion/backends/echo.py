@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from apportion.backends.amendments import PLACEHOLDER
+from apportion.backends.amendments import NO_PENALTIES, PLACEHOLDER
 from apportion.backends.chat_tokenizer import ChatTokenizer
 from apportion.backends.http import Json
 from apportion.backends.replies import checked_logprobs, ending_of
@@ -14,9 +14,8 @@ _MISCOUNT = (
     'either the declared `tokenizer` is not the model\'s, or `scoring` is "text" and the conversation holds '
     "something that the server reads as a control token, or the server cut the prompt to fit its context"
 )
-# Some servers read `max_tokens: 0` as no limit. vLLM takes a penalty from the model's config, and then picks
-# a token that is not the likeliest.
-_SETTINGS = {"echo": True, "logprobs": 1, "max_tokens": 1, "temperature": 0, "repetition_penalty": 1}
+# Some servers read `max_tokens: 0` as no limit. Under a penalty, the token chosen is not the likeliest.
+_SETTINGS = {"echo": True, "logprobs": 1, "max_tokens": 1, "temperature": 0, **NO_PENALTIES}
 
 
 def prompt_ids(tokenizer: ChatTokenizer, prompt: Conversation) -> list[int]:

@@ -9,9 +9,13 @@ from numpy.typing import NDArray
 
 from apportion.backends.base import Stream
 from apportion.backends.declarations import PredictionModel
-from apportion.backends.http import Caller, Server
-from apportion.errors import BackendError
+from apportion.backends.http import Caller, Json, Server
+from apportion.backends.server_errors import ServerError
+from apportion.errors import BackendError, RequestError
+from apportion.facts import Target
 from apportion.games.aggregators import Floats
+
+_PROBABILITIES = "predict_proba"
 
 
 class PredictionEndpoint:
@@ -20,11 +24,16 @@ class PredictionEndpoint:
         self._server = Server(declaration)
         version = f"/versions/{quote(declaration.revision, safe='')}" if declaration.revision else ""
         self._path = f"/v2/models/{quote(declaration.model_id, safe='')}{version}/infer"
+        self._declared = Target(
+            output=declaration.output_name, column=declaration.output_index, on_request=False, note=None
+        )
 
     def describe(self) -> dict[str, Any]:
         settings = self._declaration.model_dump(
             include={"features", "input_name", "output_name", "output_index"}
         )
+        if self._declaration.datatypes:
+            settings["datatypes"] = self._declaration.datatypes
         return {
             "revision": self._declaration.revision,
             "dtype": self._declaration.datatype,
@@ -37,46 +46,107 @@ class PredictionEndpoint:
     def wind_down(self, reason: BaseException) -> bool:
         return self._server.calls.wind_down(reason)
 
-    def predict(self, names: Sequence[str], rows: NDArray[np.object_]) -> Stream[Floats]:
+    def find_target(self, names: Sequence[str], row: NDArray[np.object_]) -> Stream[Target]:
+        """What the declaration leaves open follows from the prediction for the row that is explained."""
+
+        async def find(batch: NDArray[np.object_], caller: Caller) -> Target:
+            name, outputs = self._declaration.output_name, await self._infer(caller, names, batch, None)
+            if name and name not in outputs:
+                return self._target(await self._infer(caller, names, batch, name), name, on_request=True)
+            if not name and all(map(_may_be_label, outputs.values())):
+                try:
+                    offered = await self._infer(caller, names, batch, _PROBABILITIES)
+                    if _PROBABILITIES in offered:
+                        return self._target(offered, _PROBABILITIES, on_request=True)
+                except ServerError as error:
+                    if not error.rejected:
+                        raise
+            return self._target(outputs, name, on_request=False)
+
+        return self._server.map(find, [row[None]])
+
+    def predict(
+        self, names: Sequence[str], rows: NDArray[np.object_], target: Target | None = None
+    ) -> Stream[Floats]:
         """One number a row, in batches that are keyed by their first row."""
-        size = self._declaration.batch_rows
+        size, aim = self._declaration.batch_rows, target or self._declared
 
         async def infer(start: int, caller: Caller) -> Floats:
             batch = rows[start : start + size]
-            reply = await caller.post(self._path, {"inputs": self._inputs(names, batch)}, dict)
-            caller.count({"rows": len(batch)})
-            return self._predictions(reply, len(batch))
+            outputs = await self._infer(caller, names, batch, aim["output"] if aim["on_request"] else None)
+            return self._predictions(outputs, len(batch), aim)
 
         for chunk in self._server.map(infer, range(0, len(rows), size)):
             yield [(index * size, predictions) for index, predictions in chunk]
 
-    def _inputs(self, names: Sequence[str], batch: NDArray[np.object_]) -> list[dict[str, Any]]:
+    async def _infer(
+        self, caller: Caller, names: Sequence[str], batch: NDArray[np.object_], output: str | None
+    ) -> dict[str, NDArray[Any]]:
+        body = self._inputs(names, batch) | ({"outputs": [{"name": output}]} if output else {})
+        reply = await caller.post(self._path, body, dict)
+        caller.count({"rows": len(batch)})
+        try:
+            return {one["name"]: np.ravel(one["data"]) for one in reply["outputs"]}
+        except (LookupError, TypeError, ValueError):
+            cause = f"the reply of {self._declaration.name} holds no output tensors"
+            raise BackendError(f"{cause}; check its `base_url`") from None
+
+    def _inputs(self, names: Sequence[str], batch: NDArray[np.object_]) -> Json:
         declared = self._declaration
         columns = {name: batch[:, names.index(name)] for name in declared.features or names}
         if declared.input_name:
-            return [self._tensor(declared.input_name, np.column_stack(list(columns.values())).astype(float))]
-        return [self._tensor(name, column[:, None]) for name, column in columns.items()]
+            matrix = np.column_stack(list(columns.values())).astype(float)
+            return {"inputs": [self._tensor(declared.input_name, matrix)]}
+        # Without this content type, MLServer rejects several tensors and KServe reads only the first.
+        tensors = [self._tensor(name, column[:, None]) for name, column in columns.items()]
+        return {"inputs": tensors, "parameters": {"content_type": "pd"}}
 
-    def _tensor(self, name: str, values: NDArray[Any]) -> dict[str, Any]:
-        data = values.ravel().tolist()
-        datatype: str = "BYTES" if isinstance(data[0], str) else self._declaration.datatype
-        if all(isinstance(value, bool) for value in data):
-            datatype = "BOOL"
-        elif datatype != "BYTES":
-            data = list(map(float, data))
-        return {"name": name, "shape": list(values.shape), "datatype": datatype, "data": data}
+    def _tensor(self, name: str, values: NDArray[Any]) -> Json:
+        data, tensor = values.ravel().tolist(), {"name": name, "shape": list(values.shape)}
+        if isinstance(data[0], str):
+            return tensor | {"datatype": "BYTES", "data": data, "parameters": {"content_type": "str"}}
+        if name not in self._declaration.datatypes and all(isinstance(value, bool) for value in data):
+            return tensor | {"datatype": "BOOL", "data": data}
+        datatype = self._declaration.datatypes.get(name, self._declaration.datatype)
+        numbers = list(map(int if datatype.startswith("INT") else float, data))
+        if numbers != data:
+            raise RequestError("snapshot", f"the model takes {name} as {datatype}; give whole numbers")
+        return tensor | {"datatype": datatype, "data": numbers}
 
-    def _predictions(self, reply: dict[str, Any], rows: int) -> Floats:
-        declared = self._declaration
-        try:
-            (output,) = (one for one in reply["outputs"] if declared.output_name in (None, one["name"]))
-            columns = np.asarray(output["data"], dtype=float).reshape(rows, -1)
-            (predictions,) = (
-                columns.T if declared.output_index is None else [columns[:, declared.output_index]]
+    def _target(self, outputs: dict[str, NDArray[Any]], name: str | None, on_request: bool) -> Target:
+        column, note = self._declaration.output_index, None
+        candidates = {key: data for key, data in outputs.items() if name in (None, key)}
+        distributions = [key for key, data in candidates.items() if _is_distribution(data)]
+        if len(distributions) == 1:
+            (name,) = distributions
+            if column is None:
+                column = 1 if len(outputs[name]) == 2 else int(outputs[name].argmax())
+            note = f"The values explain the probability of class {column} (from 0, in the model's order)."
+        elif not name and all(data.dtype.kind in "ib" for data in outputs.values()):
+            note = (
+                "The model gives whole numbers and no probabilities. If they are labels, so are the payoffs."
             )
+        target = Target(output=name, column=column, on_request=on_request, note=note)
+        self._predictions(outputs, 1, target)
+        return target
+
+    def _predictions(self, outputs: dict[str, NDArray[Any]], rows: int, target: Target) -> Floats:
+        model = self._declaration.name
+        try:
+            (data,) = (data for name, data in outputs.items() if target["output"] in (None, name))
+            columns = data.astype(float).reshape(rows, -1)
+            (predictions,) = columns.T if target["column"] is None else [columns[:, target["column"]]]
         except (LookupError, TypeError, ValueError):
             remedy = "declare `output_name` and `output_index` so that they select one"
-            raise BackendError(f"the reply of {declared.name} is not one number a row; {remedy}") from None
+            raise BackendError(f"the reply of {model} is not one number a row; {remedy}") from None
         if not np.isfinite(predictions).all():
-            raise BackendError(f"{declared.name} predicted something that is not a finite number")
+            raise BackendError(f"{model} predicted something that is not a finite number")
         return np.asarray(predictions)
+
+
+def _may_be_label(data: NDArray[Any]) -> bool:
+    return len(data) == 1 and (data.dtype.kind != "f" or data[0].is_integer())
+
+
+def _is_distribution(data: NDArray[Any]) -> bool:
+    return len(data) > 1 and data.dtype.kind in "fi" and data.min() >= 0 and abs(data.sum() - 1) < 1e-3

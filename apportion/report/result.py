@@ -33,6 +33,8 @@ def build_result(plan: PlanSummary, ledger: Ledger, estimate: Estimate) -> Resul
     notes = [*plan.notes, *answer_notes(ledger), *audit_notes(checks)]
     if facts.CLOSED_SAMPLE in ledger and task.stop and estimate.stopped_by == "budget":
         notes.append("The parent job's sample does not meet `stop`. Raise the budget to draw more.")
+    if (target := ledger.get(facts.TARGET)) and target["note"]:
+        notes.append(target["note"])
     pairs = estimate.interactions
     return Result(
         values=estimate.values.tolist(),

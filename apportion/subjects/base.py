@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from apportion import facts
-from apportion.backends.base import Model
+from apportion.backends.base import Model, Stream
 from apportion.backends.declarations import Declaration, Shape
 from apportion.backends.loading import borrow, load
 from apportion.catalog import Catalog
@@ -22,6 +22,7 @@ from apportion.schema.result import RULES, AnswerSource, Label, TokenEstimate
 from apportion.schema.settings import settings_of
 
 M = TypeVar("M", bound=Model)
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,19 @@ class Evaluator(ABC, Generic[M]):
         total = Counter(self.model.usage())
         self.ledger.add_usage(total - self._counted)
         self._counted = total
+
+    def counted(self, stream: Stream[T]) -> Stream[T]:
+        """The chunks that hold results. Usage is counted, and the run can be stopped, as they are awaited."""
+        for chunk in stream:
+            self.count_usage()
+            if chunk:
+                yield chunk
+            else:
+                self.ledger.checkpoint()
+
+    def only(self, stream: Stream[T]) -> T:
+        (result,) = (result for chunk in self.counted(stream) for _, result in chunk)
+        return result
 
     @abstractmethod
     def play(self, coalitions: Coalitions) -> Iterator[Chunk]:

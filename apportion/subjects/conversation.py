@@ -19,6 +19,7 @@ from apportion.schema.request import Request
 from apportion.schema.result import TokenEstimate
 from apportion.subjects.base import Cost, Stored, Subject
 from apportion.subjects.conversation_evaluator import ConversationEvaluator, ConversationGame
+from apportion.subjects.cut_prompts import probes
 from apportion.values.registry import WEIGHTED_SUM, Valuation
 
 FIELD = "config.explanation"
@@ -95,6 +96,8 @@ class ConversationSubject(Subject):
         generates = Ability.GENERATE in game.valuation.needs
         calls = evaluations * (len(answers) + generates)
         extra_calls = (game.logged is None) + (self.config.explanation.noise_repeats or 0)
+        if generates or game.logged is None:
+            extra_calls += probes(self.declaration, game.prompt)
         bare = [game.bare_prompt] if game.needs_bare else []
         lengths = [_tokens(answer) or new_tokens for answer in answers]
         tokens = TokenEstimate(

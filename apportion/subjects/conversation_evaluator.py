@@ -109,9 +109,7 @@ class ConversationEvaluator(Evaluator[LanguageModel]):
     def finish(self) -> None:
         if count := self._settings.noise_repeats:
             needs = self._game.valuation.needs
-            repeats = self.ledger.once(
-                facts.REPEATS, lambda: self._calls.of_full_prompt(needs, self._scored, count)
-            )
+            repeats = self.ledger.once(facts.REPEATS, lambda: self._calls.repeats(needs, self._scored, count))
             self.ledger.once(facts.REPEAT_PAYOFFS, lambda: list(self._payoffs(repeats)))
         if self._settings.citations:
             self.ledger.once(facts.CLAIMS, self._find_claims)
@@ -160,10 +158,10 @@ class ConversationEvaluator(Evaluator[LanguageModel]):
             text = self.model.answer_text(game.logged)
         elif labels := game.valuation.labels:
             ended = [label + game.reader.turn_end for label in labels]
-            (scored,) = self._calls.of_full_prompt(_SCORE, ended)
+            scored = self._calls.of_full_prompt(_SCORE, ended)
             text = labels[int(np.argmax([sum(logprobs) for logprobs in scored["logprobs"]]))]
         else:
-            (generated,) = self._calls.of_full_prompt(frozenset({Ability.GENERATE}), ())
+            generated = self._calls.of_full_prompt(frozenset({Ability.GENERATE}), ())
             text, cut_off = generated["text"], generated.get("cut_off", False)
         if not text.strip():
             raise BackendError("the model's answer to the full prompt is empty; give the answer to explain")
@@ -214,6 +212,4 @@ class ConversationEvaluator(Evaluator[LanguageModel]):
         return find_claims(self._explained.answer, self._settings.language, most)
 
     def _score_bare(self) -> Output:
-        chunks = self._calls.stream([self._game.bare_prompt], _SCORE, self._scored[:1], None)
-        (output,) = (output for chunk in chunks for _, output in chunk)
-        return output
+        return self.only(self._calls.stream([self._game.bare_prompt], _SCORE, self._scored[:1], None))

@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 
+from apportion import facts
 from apportion.backends.base import Generation, LanguageModel, Scores, Stream
 from apportion.backends.declarations import Ability
 from apportion.errors import BackendError
 from apportion.prompts.conversation import Conversation
 from apportion.schema import config
 from apportion.subjects.base import Evaluator
+from apportion.subjects.cut_prompts import check_read_whole
 from apportion.values.base import Output
 
 # A model serves one call at a time, and answers are not saved until they are scored too.
@@ -19,6 +21,7 @@ class ModelCalls:
         self, evaluator: Evaluator[LanguageModel], generation: config.Generation, full_prompt: Conversation
     ) -> None:
         self._evaluator, self._generation, self._full_prompt = evaluator, generation, full_prompt
+        self._context_checked = False
 
     def stream(
         self,
@@ -29,18 +32,22 @@ class ModelCalls:
     ) -> Stream[Output]:
         if not prompts:
             return
-        for chunk in self._generate_then_score(prompts, needs, scored, draft):
-            self._evaluator.count_usage()
-            if chunk:
-                yield chunk
-            else:
-                self._evaluator.ledger.checkpoint()
+        if Ability.GENERATE in needs and not self._context_checked:
+            check_read_whole(self._evaluator, self._full_prompt, self._generation.max_new_tokens or 0)
+            self._context_checked = True
+        yield from self._evaluator.counted(self._generate_then_score(prompts, needs, scored, draft))
 
-    def of_full_prompt(
-        self, needs: frozenset[Ability], scored: Sequence[str], times: int = 1
-    ) -> list[Output]:
-        chunks = self.stream([self._full_prompt] * times, needs, scored, None)
-        return [output for chunk in chunks for _, output in chunk]
+    def of_full_prompt(self, needs: frozenset[Ability], scored: Sequence[str]) -> Output:
+        return self._evaluator.only(self.stream([self._full_prompt], needs, scored, None))
+
+    def repeats(self, needs: frozenset[Ability], scored: Sequence[str], times: int) -> list[Output]:
+        """Further outputs for the full prompt."""
+        ledger, wanted = self._evaluator.ledger, [facts.repeat(number) for number in range(times)]
+        missing = [fact for fact in wanted if fact not in ledger]
+        for chunk in self.stream([self._full_prompt] * len(missing), needs, scored, None):
+            for index, output in chunk:
+                ledger.once(missing[index], output.copy)
+        return [ledger[fact] for fact in wanted]
 
     def _generate_then_score(
         self,

@@ -3,16 +3,20 @@
 from collections.abc import Iterator
 
 import numpy as np
+from numpy.typing import NDArray
 
+from apportion import facts
+from apportion.backends.base import Stream
 from apportion.backends.declarations import PredictionModel
 from apportion.backends.prediction import PredictionEndpoint
 from apportion.catalog import Catalog
 from apportion.errors import RequestError
+from apportion.games.aggregators import Floats
 from apportion.games.driver import Chunk
 from apportion.games.estimator import Coalitions
 from apportion.games.ledger import Ledger
 from apportion.schema.request import Request
-from apportion.schema.result import Label
+from apportion.schema.result import FIRST_RULES, Label
 from apportion.schema.snapshot import Row
 from apportion.subjects.base import Cost, Evaluator, Subject
 
@@ -62,7 +66,7 @@ class _RowsEvaluator(Evaluator[PredictionEndpoint]):
             rows = np.where(present, subject.row, subject.background).reshape(-1, len(subject.names))
             predictions = np.full((len(present), len(subject.background)), np.nan)
             reported = np.zeros(len(present), dtype=bool)
-            for batches in self.model.predict(subject.names, rows):
+            for batches in self._predict(rows):
                 for first, batch in batches:
                     predictions.flat[first : first + len(batch)] = batch
                 self.count_usage()
@@ -70,6 +74,15 @@ class _RowsEvaluator(Evaluator[PredictionEndpoint]):
                 complete = np.flatnonzero(~np.isnan(means) & ~reported)
                 reported[complete] = True
                 yield Chunk((start + complete).tolist(), means[complete].tolist())
+
+    def _predict(self, rows: NDArray[np.object_]) -> Stream[Floats]:
+        model, subject = self.model, self._subject
+        if subject.rules == FIRST_RULES or not isinstance(self.declaration, PredictionModel):
+            return model.predict(subject.names, rows)
+        target = self.ledger.once(
+            facts.TARGET, lambda: self.only(model.find_target(subject.names, subject.row))
+        )
+        return model.predict(subject.names, rows, target)
 
 
 def _check_row(row: Row, columns: list[str], like: Row, numbers_only: bool, field: str) -> None:

@@ -8,8 +8,10 @@ from email.utils import formatdate
 import pytest
 
 from apportion import BackendError, explain
+from apportion.backends.api import extra_body
 from apportion.backends.base import Generation
 from apportion.backends.chat_tokenizer import ChatTokenizer
+from apportion.backends.declarations import ApiModel
 from apportion.backends.loading import interrupt
 from apportion.explain import run
 from apportion.games.ledger import Ledger
@@ -251,17 +253,23 @@ def test_a_server_that_did_not_really_score_is_found_out(respond, says):
         job(server, "hi", assistant("No way."), model=SCORING, value_fn=None)
 
 
-@pytest.mark.parametrize("server_kind", ["penalizes", "rejects the key", "aborts"])
-def test_scoring_holds_on_a_server_that(server_kind):
-    def respond(body):
-        if server_kind == "rejects the key" and "repetition_penalty" in body:
-            return 400, {"error": {"message": "Unrecognized request argument supplied: repetition_penalty"}}
-        if server_kind == "aborts" and len(server.bodies) == 1:
-            return {"choices": [{"finish_reason": "abort"}]}
-        return echoing(body, shift=float(server_kind == "penalizes" and body.get("repetition_penalty") != 1))
+def penalizing(key):
+    return lambda body: echoing(body, shift=float(body.get(key) != 1))
 
-    with serving(respond) as server:
-        result = job(server, "hi", assistant("No"), model=SCORING, value_fn=None)
+
+def strict_about_keys(body):
+    unknown = [key for key in body if "penalty" in key]
+    return (400, {"error": f"Unrecognized request arguments: {unknown}"}) if unknown else echoing(body)
+
+
+@pytest.mark.parametrize(
+    "respond", [penalizing("repetition_penalty"), penalizing("repeat_penalty"), strict_about_keys]
+)
+def test_scoring_outlasts_a_penalty_and_an_abort(respond):
+    aborts = iter([{"choices": [{"finish_reason": "abort"}]}])
+    model = SCORING | {"extra_body": {"repeat_penalty": 1.1} if respond is not strict_about_keys else {}}
+    with serving(lambda body: next(aborts, None) or respond(body)) as server:
+        result = job(server, "hi", assistant("No"), model=model, value_fn=None)
     assert [-result.grand_value] == ChatTokenizer(REAL["model_id"]).answer_ids("No")
 
 
@@ -332,14 +340,23 @@ def test_a_null_log_probability_is_the_backends_error():
         generated(lambda body: reply, HELLO, logprobs=True)
 
 
-@pytest.mark.parametrize(("text", "sent"), [("The capital is", ["The capital is"]), ("", ["", "_"])])
+@pytest.mark.parametrize(("text", "sent"), [("The capital is", "The capital is"), ("", "_")])
 def test_a_continuation_goes_to_the_completions_route_as_it_is(text, sent):
-    def respond(body):
-        choice = {"text": " Paris", "finish_reason": "stop", "logprobs": {"token_logprobs": [-0.5]}}
-        return {"choices": [choice]} if body["prompt"] else (400, {"error": "The prompt cannot be empty"})
-
+    choice = {"text": " Paris", "finish_reason": "stop", "logprobs": {"token_logprobs": [-0.5]}}
     prompt = Conversation((Message("user", text),), continuation=True)
-    generation, server = generated(respond, prompt, logprobs=True)
+    generation, server = generated(lambda body: {"choices": [choice]}, prompt, logprobs=True)
     assert generation == Generation(" Paris", [-0.5])
-    assert [body["prompt"] for body in server.bodies] == sent
+    assert [body["prompt"] for body in server.bodies] == [sent]
     assert set(server.paths) == {"/v1/completions"}
+
+
+def test_openrouter_is_told_not_to_cut_prompts():
+    assert extra_body(ApiModel(model_id="m", base_url="http://127.0.0.1/v1")) == {}
+    extra = extra_body(
+        ApiModel(model_id="m", base_url="https://openrouter.ai/api/v1", extra_body={"seed": 1})
+    )
+    assert extra == {
+        "transforms": [],
+        "plugins": [{"id": "context-compression", "enabled": False}],
+        "seed": 1,
+    }

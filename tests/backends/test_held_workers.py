@@ -2,6 +2,7 @@
 
 import threading
 import time
+from contextlib import suppress
 
 import pytest
 
@@ -85,3 +86,23 @@ def test_a_rate_limit_without_a_time_is_left_to_an_impatient_caller_too():
     with serving(lambda body: (429, SLOW_DOWN)) as server, impatient(0.1), pytest.raises(ServerBusy) as busy:
         job(server, "refund")
     assert (busy.value.seconds, len(server.bodies)) == (15, 1)
+
+
+def test_a_job_ends_on_a_server_that_allows_one_call_a_turn():
+    allowance = []
+
+    def respond(body):
+        return allowance.pop()(body) if allowance else (429, SLOW_DOWN, {"retry-after-ms": "100"})
+
+    ledger, results = Ledger(), []
+    with serving(respond) as server, impatient(0):
+        messages = ("refund " * 200, assistant("yes"))
+        planned = planned_job(
+            server, *messages, players="messages", noise_repeats=3, model={"concurrency": 1}
+        )
+        for _ in range(planned.summary().model_calls):
+            allowance.append(keyword)
+            time.sleep(0.1)
+            with suppress(ServerBusy):
+                results.append(run(planned, ledger))
+    assert [(result.values, result.audit.reproduction.repeats) for result in results] == [([1], 3)]

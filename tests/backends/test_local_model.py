@@ -80,6 +80,7 @@ def check_generations(model, reference, prompts, max_new_tokens, draft=None):
     for prompt, generation in zip(prompts, generations, strict=True):
         tokens, logprobs = greedy(reference, ids(prompt), max_new_tokens)
         assert generation.text == TOKENIZER.decode(tokens, skip_special_tokens=True)
+        assert generation.cut_off == (END not in tokens)
         assert generation.logprobs == pytest.approx(
             logprobs[: max(1, len(tokens) - (END in tokens))], abs=2e-4
         )
@@ -146,6 +147,7 @@ def test_an_answer_that_ends_at_once_holds_the_stop_tokens_logprob(saved, name, 
     (tmp_path / "generation_config.json").write_text(json.dumps({"eos_token_id": [first, END]}))
     (generation,) = collect(Saved(reference, tmp_path).load().generate(prompts, 5, logprobs=True))
     assert (generation.text, generation.logprobs) == ("", pytest.approx(logprobs, abs=1e-4))
+    assert not generation.cut_off
 
 
 def test_the_publishers_sampling_settings_do_not_apply(tmp_path):
