@@ -1,6 +1,6 @@
 """What a run finds out once and keeps in its ledger. Released names and keys never change their meaning."""
 
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 from apportion.answers.claims import Claim
 from apportion.answers.explained import Answer
@@ -20,6 +20,7 @@ class Method(TypedDict):
     interactions: int
     top_k: int
     stop: dict[str, Any] | None
+    unions: NotRequired[list[int]]
 
 
 class Target(TypedDict):

@@ -25,6 +25,8 @@ def record_method(estimator: Estimator, task: Task, ledger: Ledger) -> None:
         "top_k": task.top_k,
         "stop": asdict(task.stop) if task.stop else None,
     }
+    if task.aggregator.unions:
+        method["unions"] = list(task.aggregator.unions)
     if ledger.once(facts.METHOD, lambda: method) != method:
         raise BackendError("the estimator changed since this job began; submit it again")
 
@@ -35,7 +37,7 @@ def recorded_method(ledger: Ledger) -> tuple[Estimator, Task]:
     estimator = find(method["estimator"], method["version"])
     if method["estimand"] not in ESTIMANDS:
         raise NotInstalled(f"the estimand {method['estimand']} is not installed")
-    aggregator = make_aggregator(method["estimand"], method["estimand_options"])
+    aggregator = make_aggregator(method["estimand"], method["estimand_options"], method.get("unions", ()))
     stop = Stop(**method["stop"]) if method["stop"] else None
     settings = (method["options"], method["interactions"], method["top_k"], stop)
     return estimator, Task(method["players"], method["budget"], aggregator, *settings)

@@ -6,14 +6,14 @@ from decimal import Decimal
 from apportion.backends.declarations import Declaration
 from apportion.catalog import Catalog
 from apportion.errors import RequestError
-from apportion.games.aggregators import estimand_options, make_aggregator
+from apportion.games.aggregators import OwenAggregator, estimand_options, make_aggregator
 from apportion.games.estimator import Estimator, Stop, Task
 from apportion.games.registry import resolve
 from apportion.report.curves import curve_evaluations
 from apportion.report.groups import theme_members
 from apportion.schema.config import Budget, Config, Explanation
 from apportion.schema.request import Request
-from apportion.schema.result import PlanSummary
+from apportion.schema.result import Label, PlanSummary
 from apportion.subjects.base import Cost, Stored, Subject
 from apportion.subjects.conversation import ConversationSubject
 from apportion.subjects.rows import RowsSubject
@@ -45,7 +45,10 @@ class Plan:
 
     @property
     def notes(self) -> list[str]:
-        return [*self.subject.notes, *filter(None, [self.estimator.caveat])]
+        notes = [*self.subject.notes, *filter(None, [self.estimator.caveat])]
+        if self.task.aggregator == OwenAggregator():
+            notes.append("No two players share a document, so their Owen values are their Shapley values.")
+        return notes
 
     def summary(self) -> PlanSummary:
         return self.stored or PlanSummary(
@@ -96,7 +99,9 @@ def plan_subject(
     asked, n = subject.config.explanation, len(subject.labels)
     budget = _budget(asked, n, subject.catalog.limits.evaluations)
     try:
-        estimator, task = resolve(asked.estimator, _task(asked, n, sample or _evaluations(budget, n)), pinned)
+        estimator, task = resolve(
+            asked.estimator, _task(asked, subject.labels, sample or _evaluations(budget, n)), pinned
+        )
     except RequestError as error:
         raise RequestError(f"{FIELD}.{error.field}", error.message) from None
     resolved = {
@@ -137,11 +142,12 @@ def _evaluations(budget: Budget, n: int) -> int:
     return int(min(budget.evaluations or Decimal(str(share)) * of, 2**n))
 
 
-def _task(asked: Explanation, n: int, budget: int) -> Task:
+def _task(asked: Explanation, labels: list[Label], budget: int) -> Task:
+    n = len(labels)
     stop = Stop(asked.stop.tolerance, asked.stop.top_k) if asked.stop else None
     for field, k in (("top_k", asked.top_k), ("stop.top_k", stop and stop.top_k)):
         if k and k > n:
             raise RequestError(field, f"there are only {n} players; use a smaller number")
     top_k = asked.top_k or (stop and stop.top_k) or min(DEFAULT_TOP_K, n)
-    aggregator = make_aggregator(asked.estimand, asked.estimand_options)
+    aggregator = make_aggregator(asked.estimand, asked.estimand_options, [label.document for label in labels])
     return Task(n, budget, aggregator, asked.estimator_options, asked.interactions, top_k, stop)

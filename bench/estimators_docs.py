@@ -6,13 +6,13 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from apportion.games.aggregators import ESTIMANDS
-from apportion.games.estimators.catalogue import CATALOGUE
+from apportion.games.aggregators import ESTIMANDS, SEMIVALUES
 from apportion.games.registry import describe_estimators, estimators
 from bench.estimators_games import geometric_mean, load_tables, ours, players, trials
 
 PAGE = Path(__file__).parents[1] / "docs" / "estimators.md"
 CLAIMS = ("adaptive", "consistent", "unbiased", "error_bound", "intervals")
+FAMILIES = {tuple(ESTIMANDS): "all", SEMIVALUES: "all but owen"}
 PER_PLAYER = (4, 8, 16, 32, 64, 128)
 PANELS = {
     "Marginal contributions": ("marginal",),
@@ -56,7 +56,7 @@ def registry_tables():
                     one["space"],
                     one["minimum_budget"],
                     str(one["maximum_players"] or ""),
-                    "all" if set(one["estimands"]) == set(ESTIMANDS) else ", ".join(one["estimands"]),
+                    FAMILIES.get(tuple(one["estimands"]), ", ".join(one["estimands"])),
                 ]
                 for one in described
             ],
@@ -115,8 +115,8 @@ def main():
     if args.games:
         games, curves = load_tables(args.games), {}
         print(f"Error (coverage) at {PER_PLAYER} evaluations per player")
-        for one in CATALOGUE:
-            if "shapley" in one.estimands:
+        for one in estimators().values():
+            if "shapley" in one.estimands and one.family not in ("exact", "surrogate"):
                 curve = curves[one.name] = measure(one.name, games, args.seeds)
                 cells = ("{:.4f} ({:.3f})".format(*curve[k]) if k in curve else "" for k in PER_PLAYER)
                 print(f"{one.name:18}" + "".join(f"{cell:17}" for cell in cells), flush=True)

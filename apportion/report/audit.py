@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from apportion.games.aggregators import Floats
+from apportion.games.aggregators import Floats, ShapleyAggregator
 from apportion.games.driver import drawn_keys
 from apportion.games.estimator import Estimate, Estimator, Evidence, Task
+from apportion.games.estimators.exact import exact_values
 from apportion.games.ledger import Ledger
 from apportion.schema.result import Audit
 
@@ -19,14 +20,14 @@ def audit(estimator: Estimator, task: Task, evidence: Evidence, estimate: Estima
     if estimate.intervals is not None:
         low, high = estimate.intervals.T
         unclear = np.flatnonzero((low <= tolerance) & (high >= -tolerance)).tolist()
-    shapley = task.aggregator.estimand == "shapley"
+    efficient = isinstance(task.aggregator, ShapleyAggregator)
     return Audit(
         exact=exact,
-        efficiency_residual=float(estimate.values.sum() - evidence.total) if shapley else None,
+        efficiency_residual=float(estimate.values.sum() - evidence.total) if efficient else None,
         constant=not payoffs.any(),
         indistinguishable_from_zero=unclear,
         dummy_players=_dummies(evidence.payoffs, task.n, tolerance) if exact else None,
-        symmetric_players=_symmetric(evidence.payoffs, estimate.values, tolerance) if exact else None,
+        symmetric_players=_symmetric(evidence.payoffs, task, estimate, tolerance) if exact else None,
     )
 
 
@@ -56,8 +57,10 @@ def _dummies(table: Floats, n: int, tolerance: float) -> list[int]:
     return [player for player, gain in enumerate(gains) if np.abs(gain).max() <= tolerance]
 
 
-def _symmetric(table: Floats, values: Floats, tolerance: float) -> list[list[int]]:
+def _symmetric(table: Floats, task: Task, estimate: Estimate, tolerance: float) -> list[list[int]]:
     """Sets of players that can replace each other in every coalition."""
+    # Unequal values rule a pair out cheaply. Owen's can differ between such players, by their unions.
+    values = exact_values(table, ShapleyAggregator()) if task.aggregator.unions else estimate.values
 
     def interchangeable(low: int, high: int) -> bool:
         if abs(values[low] - values[high]) > 2 * tolerance:

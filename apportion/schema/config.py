@@ -155,7 +155,7 @@ _REVALUES = Setting(reanalysis="revalues", subjects=CONVERSATION)
 
 class Explanation(Section):
     estimand: Annotated[Name, replace(_FREE_NAMES, resets=("estimand_options",))] = Field(
-        "shapley", examples=["shapley", "banzhaf", "beta_shapley", "weighted_banzhaf"]
+        "shapley", examples=["shapley", "banzhaf", "beta_shapley", "weighted_banzhaf", "owen"]
     )
     estimand_options: Annotated[dict[str, StrictFloat], _FREE_NAMES] = Field({}, fail_fast=True)
     estimator: Annotated[Name, replace(_FREE_NAMES, resets=("estimator_options",))] = Field(

@@ -134,7 +134,9 @@ class Curves(BaseModel):
 
 class Audit(BaseModel):
     exact: bool = Field(description="Whether the values come from every coalition, or from a sample.")
-    efficiency_residual: float | None = Field(description="sum(values) - (grand - base). Shapley only.")
+    efficiency_residual: float | None = Field(
+        description="sum(values) - (grand - base). Shapley and Owen only."
+    )
     constant: bool = Field(description="No payoff seen differed from another, so there is nothing to share.")
     indistinguishable_from_zero: list[int] | None = Field(description="Players whose interval holds zero.")
     dummy_players: list[int] | None = Field(description="Known only from a full table.")

@@ -7,6 +7,7 @@ import numpy as np
 import apportion
 from apportion.games.aggregators import make_aggregator
 from apportion.games.estimator import Task
+from apportion.games.estimators.exact import exact_values
 from apportion.games.registry import estimators
 from apportion.games.toolbox.subsets import all_coalitions
 
@@ -47,7 +48,18 @@ def by_definition(game, n, aggregator, group_size=1):
     return indices
 
 
+def unions_for(n, estimand):
+    """A third of the players stand alone, and the rest in fours."""
+    return [None] * (n // 3) + [*(np.arange(n - n // 3) // 4)] if estimand == "owen" else None
+
+
+def aggregator_for(n, estimand, options=None):
+    return make_aggregator(estimand, options, unions_for(n, estimand))
+
+
 def true_values(game, n, estimand="shapley", options=None):
+    if estimand == "owen":  # test_owen.py holds this to the definition.
+        return exact_values(game(all_coalitions(n)), aggregator_for(n, estimand))
     return np.array(list(by_definition(game, n, make_aggregator(estimand, options)).values()))
 
 
@@ -68,7 +80,10 @@ def first_estimand(name):
 
 
 def run(name, game, n, budget, estimand=None, seed=0, **settings):
-    return apportion.estimate(game, n, budget, name, estimand or first_estimand(name), seed, **settings)
+    estimand = estimand or first_estimand(name)
+    return apportion.estimate(
+        game, n, budget, name, estimand, seed, unions=unions_for(n, estimand), **settings
+    )
 
 
 class Watched:

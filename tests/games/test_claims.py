@@ -1,6 +1,7 @@
 """Seeded statistical tests of what the registry claims: unbiased, consistent, and intervals that cover."""
 
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import pytest
@@ -25,6 +26,12 @@ STANDARD_ERRORS = 4.5
 def claiming(claim, pick=slice(None)):
     chosen = [estimators()[name] for name in SAMPLING if getattr(estimators()[name], claim)]
     return [(one.name, estimand) for one in chosen for estimand in one.estimands[pick]]
+
+
+@cache
+def solved_games(estimand):
+    games = [smooth_game(12, seed) for seed in range(40)]
+    return games, np.array([true_values(game, 12, estimand) for game in games])
 
 
 def bias_in_standard_errors(name, estimand="shapley", seeds=300, options=None):
@@ -100,8 +107,7 @@ def test_heuristics_do_not_converge(name):
 
 @pytest.mark.parametrize(("name", "estimand"), claiming("intervals", slice(2)))
 def test_intervals_cover_from_the_minimum_budget_up(name, estimand):
-    games = [smooth_game(12, seed) for seed in range(16)]
-    truths = np.array([true_values(game, 12, estimand) for game in games])
+    games, truths = solved_games(estimand)
     least = minimum_budget(name, 12, estimand)
     for budget in (least, 3 * least):
         results = [run(name, game, 12, budget, estimand, seed) for seed, game in enumerate(games)]

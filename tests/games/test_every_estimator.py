@@ -9,9 +9,11 @@ from apportion.games.driver import Chunk, collect, recorded_evidence
 from apportion.games.estimator import Task
 from apportion.games.ledger import Ledger, unpack
 from apportion.games.registry import estimators, resolve
+from apportion.games.surrogate import sampling
 from tests.games.known_games import (
     SAMPLING,
     Watched,
+    aggregator_for,
     first_estimand,
     large_budget,
     minimum_budget,
@@ -28,6 +30,12 @@ EXTREMES = {
     "beta_shapley": [{"alpha": 64, "beta": 1}, {"alpha": 1 + 1e-12, "beta": 64}, {"alpha": 64, "beta": 64}],
     "weighted_banzhaf": [{"probability": 0.01}, {"probability": 0.99}],
 }
+
+
+@pytest.fixture(autouse=True)
+def small_limit(monkeypatch):
+    """Or `surrogate_regression` would only repeat `surrogate`."""
+    monkeypatch.setattr(sampling, "designed_limit", lambda n: 100)
 
 
 def assert_sound(result, n):
@@ -132,7 +140,9 @@ def test_concludes_from_a_stored_ledger_with_other_payoffs(name):
     payoffs = dict(zip(ledger.payoffs, other(unpack(list(ledger.payoffs), 10)), strict=True))
     evidence = recorded_evidence(10, ledger.rounds, payoffs)
     for estimand in estimator.estimands if estimator.shares_draws else estimator.estimands[:1]:
-        values = estimator.conclude(Task(10, 600, make_aggregator(estimand), task.options), evidence).values
+        values = estimator.conclude(
+            Task(10, 600, aggregator_for(10, estimand), task.options), evidence
+        ).values
         truth = true_values(other, 10, estimand) if estimator.consistent else run(name, other, 10, 600).values
         assert np.sum((values - truth) ** 2) < 0.2 * truth @ truth
 

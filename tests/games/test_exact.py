@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from apportion import BanzhafAggregator, RequestError, ShapleyAggregator, estimate
-from apportion.games.aggregators import ESTIMANDS, make_aggregator
+from apportion.games.aggregators import ESTIMANDS, SEMIVALUES, make_aggregator
 from tests.games.known_games import by_definition, smooth_game, table_game, true_values
 
 seeded = settings(derandomize=True, max_examples=40, deadline=None, database=None)
@@ -70,7 +70,7 @@ def test_shapley_and_banzhaf_disagree_on_a_majority_game():
     assert exact(majority, 3, "banzhaf").values == pytest.approx([3 / 4, 1 / 4, 1 / 4])
 
 
-@pytest.mark.parametrize("estimand", ESTIMANDS)
+@pytest.mark.parametrize("estimand", SEMIVALUES)
 @pytest.mark.parametrize("n", [1, 2, 5, 8])
 def test_values_and_interactions_follow_their_definitions(estimand, n):
     game = smooth_game(n)

@@ -31,7 +31,7 @@ def test_the_docs_match_the_registry():
 
 @pytest.mark.parametrize("estimand", ESTIMANDS)
 def test_auto_serves_every_estimand_and_names_what_ran(estimand):
-    result = estimate(smooth_game(10), 10, 160, estimand=estimand)
+    result = run("auto", smooth_game(10), 10, 160, estimand)
     assert result.estimand == estimand
     assert result.estimator in SAMPLING
     assert result.values == pytest.approx(true_values(smooth_game(10), 10, estimand), abs=0.15)

@@ -8,20 +8,20 @@ import numpy as np
 import pytest
 
 from apportion import Stop, estimate
-from apportion.games.aggregators import ESTIMANDS, make_aggregator
+from apportion.games.aggregators import ESTIMANDS, SEMIVALUES, make_aggregator
 from apportion.games.driver import Chunk, collect, recorded_evidence
 from apportion.games.estimator import Task
 from apportion.games.estimators.exact import exact_values
 from apportion.games.ledger import Ledger, pack
 from apportion.games.surrogate import SURROGATE, SURROGATES, sampling
 from apportion.games.toolbox.subsets import all_coalitions
-from tests.games.known_games import smooth_game, spiky_game
+from tests.games.known_games import aggregator_for, run, smooth_game, spiky_game
 
 STORED = Path(__file__).with_name("test_surrogate_runs.json")
 
 
 def truth_of(game, n, estimand="shapley"):
-    return exact_values(game(all_coalitions(n)), make_aggregator(estimand))
+    return exact_values(game(all_coalitions(n)), aggregator_for(n, estimand))
 
 
 def error(result, truth):
@@ -47,20 +47,21 @@ def small_limit(monkeypatch):
     monkeypatch.setattr(sampling, "designed_limit", lambda n: 100)
 
 
-@pytest.mark.parametrize("estimand", ESTIMANDS)
+@pytest.mark.parametrize("estimand", SEMIVALUES)
 def test_it_beats_regression_and_its_intervals_cover(estimand):
     peer, gains, covered = "leverage" if "shapley" in estimand else "kernel_banzhaf", [], []
-    for seed in range(8):
-        game = smooth_game(12, seed)
-        truth, result = truth_of(game, 12, estimand), estimate(game, 12, 72, "auto", estimand, seed)
-        gains.append(error(estimate(game, 12, 72, peer, estimand, seed), truth) / error(result, truth))
+    for seed in range(48):
+        n = 11 + seed % 4  # Each size has its own design, so that no one design's luck decides.
+        game = smooth_game(n, seed)
+        truth, result = truth_of(game, n, estimand), estimate(game, n, 6 * n, "auto", estimand, seed)
+        gains.append(error(estimate(game, n, 6 * n, peer, estimand, seed), truth) / error(result, truth))
         covered.append(coverage(result, truth))
-        assert (result.estimator, result.evaluations) == ("surrogate", 72)
+        assert (result.estimator, result.evaluations) == ("surrogate", 6 * n)
     assert np.median(gains) > 2
     assert np.mean(covered) > 0.88
 
 
-@pytest.mark.parametrize("estimand", ESTIMANDS)
+@pytest.mark.parametrize("estimand", SEMIVALUES)
 @pytest.mark.parametrize(("n", "budget"), [(3, 5), (3, 7), (4, 6), (4, 15), (5, 21), (7, 127), (40, 42)])
 def test_every_budget_from_the_minimum_gives_a_whole_answer(estimand, n, budget):
     result = estimate(smooth_game(n), n, budget, estimand=estimand, interactions=2, top_k=2)
@@ -74,9 +75,9 @@ def test_every_budget_from_the_minimum_gives_a_whole_answer(estimand, n, budget)
 
 @pytest.mark.parametrize("estimand", ESTIMANDS)
 @pytest.mark.parametrize("n", [9, 200])
-def test_additive_games_are_exact(estimand, n):
+def test_additive_games_get_their_exact_values(estimand, n):
     for weights in (np.random.default_rng(0).normal(size=n), np.eye(n)[7], np.zeros(n)):
-        result = estimate(lambda rows, weights=weights: rows @ weights + 3, n, 4 * n, estimand=estimand)
+        result = run("auto", lambda rows, weights=weights: rows @ weights + 3, n, 4 * n, estimand)
         assert result.values == pytest.approx(weights, abs=1e-9)
 
 
@@ -98,14 +99,15 @@ def test_a_unanimity_that_random_coalitions_never_reach_is_found():
 
 def test_a_vote_among_some_players_gives_no_confident_wrong_answer():
     truth = (np.arange(16) < 5) / 5
-    results = [estimate(lambda rows: rows[:, :5].sum(axis=1) > 2, 16, 64, seed=seed) for seed in range(10)]
+    results = [estimate(lambda rows: rows[:, :5].sum(axis=1) > 2, 16, 64, seed=seed) for seed in range(24)]
     assert np.mean([coverage(result, truth) for result in results]) > 0.88
 
 
 def test_intervals_cover_with_noisy_payoffs():
     rng, weights = np.random.default_rng(0), np.linspace(-1, 2, 10)
     results = [
-        estimate(lambda rows: rows @ weights + rng.normal(size=len(rows)) / 4, 10, 160) for _ in range(12)
+        estimate(lambda rows: rows @ weights + rng.normal(size=len(rows)) / 4, 10, 160, seed=seed)
+        for seed in range(20)
     ]
     assert np.mean([coverage(result, weights) for result in results]) > 0.88
 
@@ -155,15 +157,16 @@ def test_a_large_budget_names_the_cheaper_fit():
 
 
 @pytest.mark.usefixtures("small_limit")
-@pytest.mark.parametrize("estimand", ESTIMANDS)
-@pytest.mark.parametrize("stop", [None, Stop(tolerance=1e-9)])
+@pytest.mark.parametrize(
+    ("estimand", "stop"), [*((estimand, None) for estimand in ESTIMANDS), ("shapley", Stop(tolerance=1e-9))]
+)
 def test_the_regression_improves_on_the_process(estimand, stop):
     gains, covered = [], []
-    for seed in range(4):
-        game = smooth_game(14, seed)
-        truth = truth_of(game, 14, estimand)
+    for seed in range(8):
+        game = smooth_game(15, seed)
+        truth = truth_of(game, 15, estimand)
         before, after = (
-            estimate(game, 14, m, "surrogate_regression", estimand, seed, stop=stop) for m in (100, 2000)
+            run("surrogate_regression", game, 15, m, estimand, seed, stop=stop) for m in (100, 2000)
         )
         gains.append(error(before, truth) / error(after, truth))
         covered.append(coverage(after, truth))

@@ -65,7 +65,9 @@ class Unions:
         def among(count: int) -> float:
             return float(_shapley_weight(np.arange(count), count).mean())
 
-        return np.asarray(2 * among(len(self.sizes)) * np.array([among(size) for size in self.sizes])[self.of_player])
+        return np.asarray(
+            2 * among(len(self.sizes)) * np.array([among(size) for size in self.sizes])[self.of_player]
+        )
 
     def values(self, coalitions: Coalitions, payoffs: Floats) -> Floats:
         """From distinct coalitions that include the whole support."""
