@@ -1,4 +1,4 @@
-"""A job that computes for long, with no model call, neither holds the worker nor loses its work."""
+"""A job that computes or waits for long neither holds the worker nor loses its work."""
 
 import uuid
 
@@ -33,3 +33,12 @@ def test_a_second_one_is_handed_back_and_a_cancel_stops_both(service, client):
         client.post(f"/v1/jobs/{job['id']}/cancel")
     wait_until(lambda: all(file.read_text().endswith("ended\n") for file in (first_file, second_file)))
     assert first_file.read_text() == "began\nended\n"
+
+
+def test_a_job_whose_server_is_silent_makes_way_for_other_models(service, client):
+    job = service.submit(body := scripted_job(delay=600, fault="silence", words=3), client)
+    wait_until(lambda: service.journal(body))
+    assert service.finish(mock_job(), service.new_tenant())["status"] == "succeeded"
+    service.hurry(body)
+    assert service.final(job, client)["status"] == "succeeded"
+    assert len(service.journal(body)) == 1 + 2**3

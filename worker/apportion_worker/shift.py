@@ -66,7 +66,7 @@ class Shift:
         self._step_aside = step_aside
         self._attempt, self._queues, self._stop = attempt, queues, stop
         self._store = attempt.store
-        self._started = time.monotonic()
+        self._started = self._committed = time.monotonic()
         self._length = self._store.settings.turn_seconds
         self._resuming = attempt.job.evaluated > 0
         self._learned = False
@@ -133,6 +133,13 @@ class Shift:
             self._interrupt(Stopping())
         elif progressed and evaluated < self._attempt.job.planned and self._should_make_way():
             self._interrupt(MakingWay())
+        if progressed:
+            self._committed = time.monotonic()
+        elif (
+            time.monotonic() - self._committed >= self._store.settings.turn_seconds and self._someone_waits()
+        ):
+            # A slow server's calls in flight would be lost with the job's turn.
+            self._step_aside()
 
     def _while_computing(self, ledger: Ledger) -> None:
         """Half a computation cannot be saved, so it goes on beside the next job if there is room."""

@@ -49,11 +49,13 @@ class Scripted(GeneratingModel):
                 notes.write("".join(f"{os.getpid()} {prompt.digest().hex()}\n" for _, prompt in chunk))
             if script["fault"] == "crash":
                 os.kill(os.getpid(), signal.SIGKILL)
-            if script["fault"]:
+            if script["fault"] in ("backend", "bug"):
                 raise {"backend": BackendError, "bug": ValueError}[script["fault"]](f"cannot answer {text}")
             done = time.monotonic() + script["delay"]
             while time.monotonic() < done and not journal.with_suffix(".hurry").exists():
                 time.sleep(0.01)
+                if script["fault"] == "silence":
+                    yield []
             yield [(index, Generation(prompt.messages[1].content)) for index, prompt in chunk]
 
 
