@@ -10,7 +10,7 @@ from apportion.plugins import plugins
 from apportion.prompts import segmentation
 from apportion.prompts.conversation import Conversation
 from apportion.prompts.named_spans import named_spans
-from apportion.prompts.outline import Outline
+from apportion.prompts.outline import EMPTY_ARGUMENTS, Outline
 from apportion.prompts.outline.gathering import passages, together
 from apportion.prompts.players import TOOLS, Document, Player, Source, Span
 from apportion.prompts.segmentation import Splitter, trim
@@ -166,10 +166,8 @@ def _whole(outline: Outline, source: Source) -> list[Player]:
             for region, document in outline.documents(source)
         ]
     if source[1] is not None:
-        return [
-            Player((Span(source[0], 0, len(text), source[1]),), one.name)
-            for one in islice(outline.sentences(source), 1)
-        ]
+        arguments = Player((Span(source[0], 0, len(text), source[1]),), outline.name(source))
+        return [] if text.strip() in EMPTY_ARGUMENTS else [arguments]
     return [Player((Span(source[0], *trim(text, 0, len(text))),))] if text.strip() else []
 
 

@@ -16,7 +16,7 @@ _UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Tibetan}\p{Line_B
 _LETTER_OR_DIGIT = regex.compile(r"[\p{L}\p{N}]")
 _OPENING = regex.compile(r"[\p{Ps}\p{Pi}]+")
 LINE_BREAK = r"(?>\r\n|[\n\r\x85\u2028\u2029])"
-BLANK_LINE = regex.compile(rf"{LINE_BREAK}[\t\p{{Zs}}]*+{LINE_BREAK}|\u2029+")
+BLANK_LINE = regex.compile(rf"(?:\u2029|{LINE_BREAK}[\t\p{{Zs}}]*+{LINE_BREAK})\s*+")
 BREAK = "\u2029"
 """The paragraph separator. It is painted over markup, so that nothing reaches across."""
 

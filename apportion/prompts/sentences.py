@@ -26,8 +26,7 @@ _ENDING = regex.compile(
     r"|(?<=\b(?:following|this|these|below)(?: \w{1,20}){0,2}): ++(?=[\"“]?\p{Lu})"
     r"|: ++(?=[\"“«][^\"“”«»]{1,400}?\p{STerm}\s))"
 )
-_STOP = r"[.!?]\s|[。！？]"
-_ROUGH_ENDING = re.compile(rf"\S(?:{_STOP}|[ \t\r]*+\n|\\n)")
+_ROUGH_ENDING = re.compile(r"\S(?:[.!?]\s|[。！？]|[ \t\r]*+\n|\\n|</)")
 _GREEK_QUESTION = regex.compile(r"(?<=\p{Greek});")
 _NO_SPACE_NEEDED = regex.compile(r"[。！？｡।॥။។]")
 _WORDS_BEFORE = regex.compile(r"(?r)(?:[\w.'’]{1,24} )?[\w.'’]{0,24}")
@@ -77,13 +76,13 @@ def pieces(text: str, language: str = "en", shortest: int = 0) -> list[Piece]:
 
 def _runs(text: str, shortest: int) -> list[Piece]:
     """The ends of a long text are left out, since a request may stand there."""
-    pattern = rf"\S[^{BREAK}]{{0,{shortest}}}+(?:[^{BREAK}\n]{{0,200}}?(?:(?<={_STOP})|$)|\S*)"
-    runs = [Piece(*run.span(), "prose") for run in regex.finditer(pattern, text, regex.M)]
+    pattern = rf"\S[^{BREAK}]{{0,{shortest}}}+(?:[^{BREAK}\n]{{0,200}}?(?:(?<=[.!?]\s)|(?<=[。！？])|$)|\S*)"
+    runs = [Piece(*run.span(), "prose") for run in re.finditer(pattern, text, re.M)]
     return runs[_EDGE:-_EDGE] if len(runs) > 10 * _EDGE else runs
 
 
 def count_endings(text: str) -> int:
-    """A quick count of the lines and sentences."""
+    """A quick count of the lines, sentences and elements."""
     return len(_ROUGH_ENDING.findall(text))
 
 

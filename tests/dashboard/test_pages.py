@@ -57,6 +57,21 @@ def test_a_game_that_never_moves_has_no_colour(show):
     assert re.findall('<mark class="(.*?)"', page) == ["level0"] * 2
 
 
+def test_documents_tools_and_the_held_question(show):
+    snapshot = {
+        "messages": [{"role": "user", "content": "<doc>Go.</doc><doc id=7>Stay.</doc> Why <i?"}],
+        "tools": [{"type": "function", "function": {"name": "walk", "description": "Walks far."}}],
+    }
+    page = show({"snapshot": snapshot, "config": {"backend": {"kind": "mock"}}})
+    assert [name for name, _ in chart(page, "documents")] == [
+        "Document 1: walk",
+        "Document 2",
+        "Document 3: 7",
+    ]
+    assert re.findall("<mark.*?>(.*?)</mark>", section(page, "transcript")) == ["Walks far.", "Go.", "Stay."]
+    assert "In every version of the conversation (question): Why <i?" in text_of(page)
+
+
 def test_themes_pairs_and_curves(show):
     asked = {"groups": {"<b>both": [0, 1]}, "interactions": 1, "curves": True, "normalizer": "abs_sum"}
     page = show(table_job([0, 1, 2, 7], asked))

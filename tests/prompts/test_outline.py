@@ -18,7 +18,8 @@ A, B = facts("first"), facts("second")
 ASKED = "How long is the lease?"
 TOOLS = [
     {"type": "function", "function": {"name": "rent", "description": "Rents a van. Ask first.",
-        "parameters": {"properties": {"day": {"description": "A date."}, "size": {"description": "In tonnes."}}}}},
+        "parameters": {"properties": {
+            "day": {"description": "A date."}, "size": {"description": "In tonnes."}}}}},
     {"type": "function", "function": {"name": "quit", "description": 'Says "bye".'}},
 ]  # fmt: skip
 

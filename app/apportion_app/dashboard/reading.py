@@ -111,12 +111,22 @@ class Reading:
         return waterfall(self.result.base_value, steps, self.result.grand_value)
 
     def messages(self) -> Chart:
+        spans = (span for one in self.result.labels if one.message_index is None for span in one.spans or ())
+        in_messages = any(span.message_index is not None for span in spans)
         return _largest(
             [
-                Bar("Several messages", one.value)
+                Bar("Several messages" if in_messages else "Tools", one.value)
                 if one.message_index is None
                 else Bar(f"Message {one.message_index + 1}", one.value, role=one.role)
                 for one in self.result.groups.messages
+            ]
+        )
+
+    def documents(self) -> Chart:
+        return _largest(
+            [
+                Bar(f"Document {one.document + 1}" + (f": {one.name}" if one.name else ""), one.value)
+                for one in self.result.groups.documents
             ]
         )
 

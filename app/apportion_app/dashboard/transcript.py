@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from apportion.prompts.conversation import Message
+from apportion.prompts.players import TOOLS
 from apportion.readers.log import Log
 from apportion.schema.snapshot import Snapshot
 from apportion_app.dashboard.reading import Part
@@ -26,7 +27,7 @@ class ShownMessage(NamedTuple):
 
 class Transcript(NamedTuple):
     turns: list[ShownMessage]
-    tools: str | None = None
+    tools: Sequence[Piece] = ()
     answer: Message | None = None
     items: Sequence[Piece] = ()
     """Features, or the players of a table, which stand in no message."""
@@ -55,7 +56,7 @@ def transcript(snapshot: Snapshot, log: Log | None, parts: Sequence[Part]) -> Tr
         )
         for index, message in enumerate(conversation.messages)
     ]
-    return Transcript(turns, conversation.tools, log.answer)
+    return Transcript(turns, list(_cut(conversation.tools or "", stretches[TOOLS])), log.answer)
 
 
 def _stretches(parts: Sequence[Part]) -> dict[tuple[int | None, int | None], list[_Stretch]]:

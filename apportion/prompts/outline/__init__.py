@@ -20,7 +20,8 @@ from apportion.prompts.players import TOOLS, Document, Player, Source, Span, fus
 from apportion.prompts.segmentation import trim
 from apportion.prompts.sentences import count_endings
 
-_MOST_SENTENCES = 30_000
+EMPTY_ARGUMENTS = ("", "{}")
+_MOST_SENTENCES = 20_000
 _INSTRUCTING = ("system", "developer")
 
 
@@ -31,6 +32,12 @@ class Outline:
 
     def role(self, source: Source) -> str | None:
         return None if source[0] is None else self.conversation.messages[source[0]].role
+
+    def name(self, source: Source) -> str | None:
+        index, call = source
+        if index is None or call is None:
+            return None
+        return f"{self.conversation.messages[index].tool_calls[call].name} arguments"
 
     def is_plain(self, source: Source) -> bool:
         """Whether the text is prose and nothing else."""
@@ -132,9 +139,7 @@ class Outline:
 
     def _players(self, source: Source, units: list[Unit]) -> Iterator[Player]:
         index, call = source
-        name = None
-        if index is not None and call is not None:
-            name = f"{self.conversation.messages[index].tool_calls[call].name} arguments"
+        name = self.name(source) if len(units) == 1 else None
         groups: list[list[Span]] = []
         for unit in units:
             span = Span(index, unit.start, unit.end, call, unit.syntax)
@@ -149,7 +154,7 @@ class Outline:
 
 def _arguments(text: str, reading: Reading) -> Layout:
     """Short arguments go together. So do those that are not JSON, since no part of them is a call."""
-    if text.strip() in ("", "{}"):
+    if text.strip() in EMPTY_ARGUMENTS:
         return Layout()
     whole = trim(text, 0, len(text))
     if (reading.grain == "words" or len(text) > SHORT_RECORD) and any(

@@ -97,7 +97,7 @@ def _sentences(text: str, shadow: str, reading: Reading) -> Layout:
         shadow, _filled([*(marker.span() for marker in markers), *quotes, *context_label(shadow)], BREAK)
     )
     units = [Unit(*piece) for piece in pieces(prose, reading.language, reading.shortest)]
-    regions = laid_out(text, markers, units) if len(units) > 1 else []
+    regions = laid_out(text, markers, units) if len(units) > 1 and len(text) > 2 * reading.shortest else []
     if not any(unit.kind == "code" for unit in units):
         pairs = zip(quotes[::2], quotes[1::2], strict=True)
         regions += [Region(start, end, lone=len(quotes) == 2) for (start, _), (_, end) in pairs]
