@@ -43,7 +43,8 @@ def check_read_whole(evaluator: Evaluator[LanguageModel], prompt: Conversation, 
 
     def count(words: int) -> int:
         model = evaluator.model
-        assert isinstance(model, CountsTokens)
+        if not isinstance(model, CountsTokens):
+            return 0
         return evaluator.only(model.count_tokens([_with_filler(prompt, words)]))
 
     few, many = (
