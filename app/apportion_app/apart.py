@@ -11,17 +11,21 @@ from apportion.errors import RequestError
 from apportion.games.checkpoints import SECONDS, checkpoint
 from apportion_store.core import Store, open_store
 from apportion_store.errors import Refusal, Unavailable
-from apportion_store.jobs import Job
+from apportion_store.jobs import Job, StoredLedger
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
 # A fit's memory grows with the square of the evaluations. Below this, starting a process takes longer.
 MOST_EVALUATIONS_IN_PROCESS = 512
+_MOST_BYTES_IN_PROCESS = 2**24
 
 
 def apart(work: Callable[[Store, Job, *Arguments], T], store: Store, job: Job, *arguments: *Arguments) -> T:
     """`work(store, job, *arguments)`. It can be stopped at a checkpoint, wherever it runs."""
-    if job.evaluated <= MOST_EVALUATIONS_IN_PROCESS:
+    if (
+        job.evaluated <= MOST_EVALUATIONS_IN_PROCESS
+        and StoredLedger(store, job).size() <= _MOST_BYTES_IN_PROCESS
+    ):
         return work(store, job, *arguments)
     command, pipe = [sys.executable, "-P", "-m", __name__], subprocess.PIPE
     # A traceback might quote a caller, so it stays out of the log.

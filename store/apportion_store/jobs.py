@@ -1,10 +1,11 @@
 """Reading a job and what is stored with it."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, get_args
 
 from pydantic_core import from_json
-from sqlalchemy import Connection, bindparam, select
+from sqlalchemy import Connection, bindparam, func, select
 
 from apportion_store.core import Store
 from apportion_store.errors import Damaged, Erased, NoResult, NotFound, Unfinished
@@ -127,6 +128,25 @@ def read_part(store: Store, job: Job, part: Part) -> bytes:
 
 def split_lines(chunks: Iterable[bytes]) -> list[bytes]:
     return [line for chunk in chunks for line in chunk.splitlines(keepends=True)]
+
+
+@dataclass(frozen=True)
+class StoredLedger:
+    """A ledger's chunks, read afresh each time: a large one does not fit in the API's memory."""
+
+    store: Store
+    job: Job
+
+    def __iter__(self) -> Iterator[bytes]:
+        yield from read_ledger(self.store, self.job)
+        # An erasure meanwhile must not pass for the ledger's end.
+        if get_job(self.store, self.job.tenant, self.job.id).erased_at:
+            raise Erased
+
+    def size(self) -> int:
+        total = select(func.sum(func.length(ledger_chunks.c.lines)))
+        with self.store.database.read() as connection:
+            return connection.scalar(total.where(ledger_chunks.c.number == self.job.number)) or 0
 
 
 def read_ledger(store: Store, job: Job) -> Iterator[bytes]:

@@ -89,7 +89,7 @@ async def get_bundle(job_id: str, call: Annotated[Call, needs("read")]) -> Respo
     job = await call.job(job_id)
     bundle = await call.compute(call.service.readers, write_bundle, call.store, call.caller, job)
     headers = {"Content-Disposition": f'attachment; filename="{job.id}.zip"', "Cache-Control": "no-store"}
-    return Response(bundle, headers=headers, media_type="application/zip")
+    return streamed(call, bundle, "application/zip", headers)
 
 
 @router.get("/v1/chain", response_class=Response, responses=download(JSON_LINES))

@@ -1,7 +1,7 @@
 """The manifest: everything that determined a job's result, with callers' free text only as salted digests."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal
 
 from pydantic import BaseModel, Field
@@ -93,7 +93,7 @@ def job_facts(job: Job) -> Json:
 
 
 def draft_statement(
-    job: Job, plan: PlanSummary, ledger: Ledger, files: Mapping[str, Sequence[bytes]]
+    job: Job, plan: PlanSummary, ledger: Ledger, files: Mapping[str, Iterable[bytes]]
 ) -> Json:
     """All but the place in the chain. `files` are the bundle's, each in pieces."""
     secret = job.secret
