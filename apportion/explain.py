@@ -2,13 +2,12 @@
 
 from typing import Any
 
-from apportion import facts
 from apportion.backends.loading import exclusive
 from apportion.catalog import Catalog
-from apportion.games.driver import collect, revalue
 from apportion.games.ledger import Ledger
 from apportion.method import conclude, record_method
 from apportion.plan import Plan, make_plan
+from apportion.playing import play
 from apportion.report.curves import measure_curves
 from apportion.report.result import build_result
 from apportion.schema.parsing import parse
@@ -27,14 +26,11 @@ def explain(request: dict[str, Any], catalog: Catalog | None = None) -> Result:
 
 def run(plan: Plan, ledger: Ledger) -> Result:
     """Carry out a plan, going on from whatever the ledger already holds."""
-    settings, task = plan.config.explanation, plan.task
+    settings = plan.config.explanation
     with exclusive(plan.declaration):
-        record_method(plan.estimator, task, ledger)
+        record_method(plan.estimator, plan.task, ledger)
         evaluator = plan.subject.open(ledger)
-        if facts.CLOSED_SAMPLE in ledger:
-            revalue(task.n, evaluator.play, ledger)
-        else:
-            collect(plan.estimator, task, settings.seed, evaluator.play, ledger)
+        play(plan, evaluator)
         evaluator.finish()
         estimate = conclude(ledger)
         if settings.curves:

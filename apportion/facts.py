@@ -4,8 +4,10 @@ from typing import Any, NotRequired, TypedDict
 
 from apportion.answers.claims import Claim
 from apportion.answers.explained import Answer
+from apportion.budgets import Allotment
 from apportion.catalog import Encoders
 from apportion.games.ledger import Fact
+from apportion.schema.result import GuideKind
 from apportion.values.base import Output
 
 
@@ -33,6 +35,12 @@ class Target(TypedDict):
     note: str | None
 
 
+class Guide(TypedDict):
+    kind: GuideKind
+    token_offsets: list[int]
+    """Of the scored answer, as the guide's outputs divide it."""
+
+
 class CurveOrders(TypedDict):
     by_value: list[int]
     random: list[int]
@@ -40,6 +48,7 @@ class CurveOrders(TypedDict):
     """How many coalitions the ledger held before the curves."""
 
 
+GUIDE_PART = "guide"
 METHOD = Fact[Method]("method")
 MODEL = Fact[dict[str, Any]]("model", kept_with="outputs")
 ANSWER = Fact[Answer]("answer", kept_with="outputs")
@@ -55,6 +64,9 @@ REPEAT_PAYOFFS = Fact[list[float]]("repeat payoffs", kept_with="payoffs")
 TOKENS_READ = (Fact[int]("tokens read with little filler"), Fact[int]("tokens read with much filler"))
 """What a server counted of the full prompt, which shows whether it cuts it."""
 TARGET = Fact[Target]("target", kept_with="payoffs")
+GUIDE = Fact[Guide]("guide", kept_with="outputs")
+"""In the part of a ledger that is named `GUIDE_PART`, as is `ALLOTMENT`."""
+ALLOTMENT = Fact[Allotment]("allotment")
 CURVES = Fact[CurveOrders]("curves")
 INHERITED = Fact[dict[str, Output]]("inherited")
 """A parent job's outputs by coalition, to be valued again."""

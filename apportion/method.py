@@ -1,5 +1,6 @@
 """The estimator and task of a run, as its ledger records them. They turn the ledger into values."""
 
+from collections.abc import Callable
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -7,9 +8,10 @@ from apportion import facts
 from apportion.errors import BackendError, NotInstalled
 from apportion.games.aggregators import ESTIMANDS, estimand_options, make_aggregator
 from apportion.games.driver import anchor_keys, recorded_evidence
-from apportion.games.estimator import Estimate, Estimator, Stop, Task
+from apportion.games.estimator import Estimate, Estimator, Evidence, Stop, Task
 from apportion.games.ledger import Ledger
 from apportion.games.registry import find
+from apportion.values.base import Output
 
 
 def record_method(estimator: Estimator, task: Task, ledger: Ledger) -> None:
@@ -48,9 +50,18 @@ def full_prompt_payoffs(n: int, ledger: Ledger) -> list[float]:
     return [ledger.payoffs[anchor_keys(n)[1]], *(ledger.get(facts.REPEAT_PAYOFFS) or ())]
 
 
-def conclude(ledger: Ledger, **changes: Any) -> Estimate:
-    """A finished ledger's values. Needs no model and draws nothing. `changes` are to its task."""
+def conclude(ledger: Ledger, payoff: Callable[[Output], float] | None = None, **changes: Any) -> Estimate:
+    """A finished ledger's values. Needs no model and draws nothing.
+
+    `payoff` values the recorded outputs anew, and `changes` are to the task.
+    """
     estimator, task = recorded_method(ledger)
-    evidence = recorded_evidence(task.n, ledger.rounds, ledger.payoffs)
-    repeats = tuple(full_prompt_payoffs(task.n, ledger))
-    return estimator.conclude(replace(task, **changes), replace(evidence, repeats=repeats))
+
+    def evidence(of: Ledger) -> Evidence:
+        payoffs = {key: payoff(output) for key, output in of.outputs.items()} if payoff else of.payoffs
+        return recorded_evidence(task.n, of.rounds, payoffs)
+
+    guide = ledger.parts.get(facts.GUIDE_PART)
+    repeats = () if payoff else tuple(full_prompt_payoffs(task.n, ledger))
+    task = replace(task, guide=evidence(guide) if guide else None, **changes)
+    return estimator.conclude(task, replace(evidence(ledger), repeats=repeats))

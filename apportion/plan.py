@@ -1,17 +1,18 @@
 """Checks a request and works out what it will do and cost, with no model call."""
 
-from dataclasses import dataclass
-from decimal import Decimal
+from dataclasses import dataclass, replace
 
 from apportion.backends.declarations import Declaration
+from apportion.budgets import Pricing, allot, can_freeze, may_be_guided, most_evaluations, resolved_budget
 from apportion.catalog import Catalog
 from apportion.errors import RequestError
 from apportion.games.aggregators import OwenAggregator, estimand_options, make_aggregator
 from apportion.games.estimator import Estimator, Stop, Task
+from apportion.games.guided.conclusion import enough_alone
 from apportion.games.registry import resolve
 from apportion.report.curves import curve_evaluations
 from apportion.report.groups import theme_members
-from apportion.schema.config import Budget, Config, Explanation
+from apportion.schema.config import Config, Explanation
 from apportion.schema.request import Request
 from apportion.schema.result import Label, PlanSummary
 from apportion.subjects.base import Cost, Stored, Subject
@@ -20,7 +21,6 @@ from apportion.subjects.rows import RowsSubject
 from apportion.subjects.table import TableSubject
 
 FIELD = "config.explanation"
-DEFAULT_PER_PLAYER = 16
 DEFAULT_TOP_K = 3
 MOST_THEME_MEMBERS = 100_000
 
@@ -44,6 +44,20 @@ class Plan:
         return self.subject.declaration
 
     @property
+    def guide_pricing(self) -> Pricing | None:
+        """Set if a guide plays."""
+        guided = self.estimator.guided and self.task.budget < enough_alone(self.task.n)
+        return self.subject.pricing if guided else None
+
+    @property
+    def guide_evaluations(self) -> int:
+        if not (pricing := self.guide_pricing):
+            return 0
+        budget = self.config.explanation.budget
+        frozen = bool(self.declaration.guide_model) and can_freeze(budget, pricing)
+        return allot(budget, self.task.n, pricing, frozen)["guide_evaluations"]
+
+    @property
     def notes(self) -> list[str]:
         notes = [*self.subject.notes, *filter(None, [self.estimator.caveat])]
         if self.task.aggregator == OwenAggregator():
@@ -59,6 +73,7 @@ class Plan:
             estimator_version=self.estimator.version,
             evaluations=self.evaluations,
             curve_evaluations=self.evaluations - self.task.budget,
+            guide_evaluations=self.guide_evaluations,
             noise_repeats=self.config.explanation.noise_repeats or 0,
             model_calls=self.cost.model_calls,
             estimated_tokens=self.cost.tokens,
@@ -97,11 +112,17 @@ def plan_subject(
 ) -> Plan:
     """`pinned` and `sample` are what an earlier plan made of the estimator and the budget. They win."""
     asked, n = subject.config.explanation, len(subject.labels)
-    budget = _budget(asked, n, subject.catalog.limits.evaluations)
+    limit = subject.catalog.limits.evaluations
+    guidable = subject.pricing if may_be_guided(asked, subject.prompt_tokens) else None
+    budget = resolved_budget(asked, n, limit, guidable)
+    sample = sample or most_evaluations(
+        budget, n, limit, subject.pricing if budget.passes else None, bool(guidable)
+    )
     try:
-        estimator, task = resolve(
-            asked.estimator, _task(asked, subject.labels, sample or _evaluations(budget, n)), pinned
-        )
+        task = _task(asked, subject.labels, sample)
+        if guidable:
+            task = replace(task, prices=guidable.prices, passes=budget.passes, reserve=budget.reserve or 0.0)
+        estimator, task = resolve(asked.estimator, task, pinned)
     except RequestError as error:
         raise RequestError(f"{FIELD}.{error.field}", error.message) from None
     resolved = {
@@ -116,30 +137,10 @@ def plan_subject(
         cause = f"the themes list more than {MOST_THEME_MEMBERS} players in all"
         raise RequestError(f"{FIELD}.groups", f"{cause}; use fewer themes, and list each player once")
     theme_members(asked.groups, subject.labels)
-    return Plan(request, config, subject, estimator, task, evaluations, subject.cost(evaluations), stored)
-
-
-def _budget(asked: Explanation, n: int, limit: int) -> Budget:
-    if asked.estimator == "exact" and 2**n > limit:
-        raise RequestError(
-            f"{FIELD}.estimator",
-            f"exact needs 2^{n} evaluations for {n} players, over the limit of {limit}; "
-            f"use 'auto', or at most {limit.bit_length() - 1} players",
-        )
-    if asked.budget.evaluations or asked.budget.fraction or asked.budget.per_player:
-        if _evaluations(asked.budget, n) > limit:
-            raise RequestError(f"{FIELD}.budget", f"this is over the limit of {limit} evaluations; lower it")
-        return asked.budget
-    if asked.estimator == "exact":
-        return Budget(fraction=1.0)
-    fits = min(DEFAULT_PER_PLAYER * n, 2**n) <= limit
-    return Budget(per_player=DEFAULT_PER_PLAYER) if fits else Budget(evaluations=limit)
-
-
-def _evaluations(budget: Budget, n: int) -> int:
-    share, of = (budget.fraction, 2**n) if budget.fraction else (budget.per_player, n)
-    # As written, so that 0.29 per player is 29 evaluations at 100 players, not 28.
-    return int(min(budget.evaluations or Decimal(str(share)) * of, 2**n))
+    # A guided job's coalitions are short, so its passes say more about its tokens than their number does.
+    passes = budget.passes + task.reserve if estimator.guided and budget.passes else None
+    cost = subject.cost(evaluations, passes and passes + (evaluations - task.budget) / 2)
+    return Plan(request, config, subject, estimator, task, evaluations, cost, stored)
 
 
 def _task(asked: Explanation, labels: list[Label], budget: int) -> Task:

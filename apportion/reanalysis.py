@@ -1,8 +1,11 @@
 """A job that starts from an archived ledger. It calls the model only to draw more, or for curves."""
 
+from collections.abc import Callable
 from functools import partial
 from math import inf
 from typing import Any, cast
+
+import numpy as np
 
 from apportion import facts
 from apportion.backends.declarations import Ability
@@ -33,7 +36,7 @@ def derive(
     """The child's plan and the ledger that it starts from. `changes` is a partial `config.explanation`."""
     try:
         child = _plan(parent, changes, catalog)
-        draws_more = child.task.budget > parent.task.budget or _asks_for_more(parent, child, ledger)
+        draws_more = _has_more(parent, child) or _asks_for_more(parent, child, ledger)
         if not draws_more:
             _check_same_sample(parent, child)
     except RequestError as error:
@@ -47,19 +50,19 @@ def derive(
         setting.reanalysis == "revalues" and getattr(before, key) != getattr(after, key)
         for key, setting in _SETTINGS.items()
     )
-    for fact in facts.every_fact():
-        if fact in ledger and fact.kept_with in ("outputs", None if revalued else "payoffs"):
-            start.once(fact, partial(ledger.__getitem__, fact))
-    if revalued:
-        _inherit_outputs(parent, child, ledger, start)
-    else:
-        _inherit_payoffs(ledger, start)
+    rearranged = _rearranging(parent, child, ledger) if revalued else None
+    _inherit(ledger, start, rearranged)
     if not draws_more:
         start.once(facts.CLOSED_SAMPLE, lambda: {"closed": True})
         for draws in ledger.rounds:
             start.add_round(draws)
     elif child.estimator.continues:
         start.add_round(Draws(_head_start(ledger, child.task)))
+    if child.guide_pricing and (guide := ledger.parts.get(facts.GUIDE_PART)):
+        part = start.part(facts.GUIDE_PART)
+        _inherit(guide, part, rearranged)
+        part.add_round(Draws(np.vstack([draws.coalitions for draws in guide.rounds])))
+        part.flush()
     start.flush()
     return child, lines
 
@@ -96,6 +99,16 @@ def _plan(parent: Plan, changes: dict[str, Any], catalog: Catalog) -> Plan:
     return plan_subject(request, subject, estimators()[parent.estimator.name] if same else None, sample)
 
 
+def _has_more(parent: Plan, child: Plan) -> bool:
+    """A guided job is limited by its passes, and seldom reaches its cap on evaluations."""
+    was, now = (plan.config.explanation.budget.passes for plan in (parent, child))
+    if not (was and now and parent.guide_pricing):
+        return child.task.budget > parent.task.budget
+    if now < was:
+        raise RequestError("budget", f"the parent's budget was {was:g} passes; keep it or raise it")
+    return now > was
+
+
 def _asks_for_more(parent: Plan, child: Plan, ledger: Ledger) -> bool:
     """Whether the parent ended before its budget, on conditions that do not imply the child's."""
     was, now = parent.task.stop, child.task.stop
@@ -115,7 +128,18 @@ def _check_same_sample(parent: Plan, child: Plan) -> None:
         raise RequestError("estimand", f"{drawn}, and cannot support another estimand; {remedy}")
 
 
-def _inherit_payoffs(ledger: Ledger, start: Ledger) -> None:
+def _inherit(ledger: Ledger, start: Ledger, rearranged: Callable[[Output], Output] | None) -> None:
+    """The payoffs, or with `rearranged` the outputs from which a run computes new ones without the model."""
+    for fact in facts.every_fact():
+        if fact in ledger and fact.kept_with in ("outputs", None if rearranged else "payoffs"):
+            start.once(fact, partial(ledger.__getitem__, fact))
+    if rearranged:
+        if facts.REPEATS in ledger:
+            start.once(facts.REPEATS, lambda: list(map(rearranged, ledger[facts.REPEATS])))
+        start.once(
+            facts.INHERITED, lambda: {key.hex(): rearranged(one) for key, one in ledger.outputs.items()}
+        )
+        return
     stored = list(ledger.payoffs)
     for first in range(0, len(stored), _EVALUATIONS_A_LINE):
         keys = stored[first : first + _EVALUATIONS_A_LINE]
@@ -123,8 +147,8 @@ def _inherit_payoffs(ledger: Ledger, start: Ledger) -> None:
         start.add_evaluations(keys, [ledger.payoffs[key] for key in keys], outputs)
 
 
-def _inherit_outputs(parent: Plan, child: Plan, ledger: Ledger, start: Ledger) -> None:
-    """Record the facts from which a run computes new payoffs in place of calling the model."""
+def _rearranging(parent: Plan, child: Plan, ledger: Ledger) -> Callable[[Output], Output]:
+    """From a stored output to the one that the child's value function needs."""
     old, new = (cast(ConversationSubject, plan.subject).game for plan in (parent, child))
     had, wants, answer = old.valuation, new.valuation, ledger[facts.ANSWER]
     explained = new.reader.explained(answer)
@@ -138,8 +162,11 @@ def _inherit_outputs(parent: Plan, child: Plan, ledger: Ledger, start: Ledger) -
         raise RequestError(f"{FIELD}.value_fn", f"{cause}; submit a new job")
 
     def rearranged(output: Output) -> Output:
-        return output | {"logprobs": [output["logprobs"][positions[text]] for text in needed]}
+        # A guide has the answer's scores even where the value function needs none.
+        return (
+            output | {"logprobs": [output["logprobs"][positions[text]] for text in needed]}
+            if needed
+            else output
+        )
 
-    if facts.REPEATS in ledger:
-        start.once(facts.REPEATS, lambda: list(map(rearranged, ledger[facts.REPEATS])))
-    start.once(facts.INHERITED, lambda: {key.hex(): rearranged(one) for key, one in ledger.outputs.items()})
+    return rearranged

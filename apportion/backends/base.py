@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar, runtime_checkable
 
+from apportion.games.estimator import Coalitions
 from apportion.prompts.conversation import Conversation, Message
 from apportion.prompts.plain import plain_answer
 
@@ -67,6 +68,20 @@ class CountsTokens(Protocol):
 
     def count_tokens(self, prompts: Sequence[Conversation]) -> Stream[int]:
         """How many tokens of each prompt the server read. 0 if it does not say, or rejects the prompt."""
+
+
+class Guide(Protocol):
+    """A cheap stand-in for scoring one conversation's coalitions."""
+
+    def token_offsets(self, answer: str) -> list[int]: ...
+
+    def score(self, coalitions: Coalitions) -> Stream[Scores]: ...
+
+
+@runtime_checkable
+class OffersGuide(Protocol):
+    def guide(self, marked: Conversation, answers: Sequence[str]) -> Guide | None:
+        """`marked` is the full prompt with `marks.mark` around each player. None if it cannot serve that."""
 
 
 class LanguageModel(Model, Protocol):

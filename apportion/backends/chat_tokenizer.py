@@ -11,6 +11,7 @@ from tokenizers import Tokenizer
 
 from apportion.backends.base import END_OF_TURN
 from apportion.backends.chat_template import ChatTemplate
+from apportion.backends.marks import FIXED, unmark
 from apportion.backends.tokenizer_files import read_tokenizer
 from apportion.prompts.conversation import Conversation, Message
 from apportion.prompts.plain import plain_answer, transcript
@@ -55,6 +56,17 @@ class ChatTokenizer:
             list(chain(opening, *(ids[piece] for piece in pieces)))
             for opening, pieces in zip(openings, prompts, strict=True)
         ]
+
+    def owned_ids(self, marked: Conversation) -> tuple[list[int], list[int]]:
+        """The prompt of a conversation whose players are marked, and the owner of each token."""
+        ids = [] if self._template_for(marked) else list(self._opening)
+        owners = [FIXED] * len(ids)
+        for text, of_character in map(unmark, self._pieces(marked)):
+            encoding = self._tokenizer.encode(text, add_special_tokens=False)
+            ids += self._real(encoding.ids)
+            # A token that holds anything of a player's goes with that player.
+            owners += [int(of_character[start:end].max(initial=FIXED)) for start, end in encoding.offsets]
+        return ids, owners
 
     def answer_ids(self, answer: str) -> list[int]:
         """The answer tokenized on its own. It has an end-of-turn token only for a final `END_OF_TURN`."""

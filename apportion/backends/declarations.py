@@ -54,6 +54,11 @@ class Declaration(BaseModel):
     def default_value_fn(self) -> str:
         return "tf_logprob" if Ability.SCORE in self.abilities else "entailment"
 
+    @property
+    def guide_model(self) -> "Declaration | None":
+        """The model whose frozen keys stand in for this one on long prompts."""
+        return None
+
     def offer(self) -> Offer:
         scores = Ability.SCORE in self.abilities
         return Offer(kind=self.kind, model_id=self.model_id, explains=self.explains, scores_answers=scores)
@@ -76,6 +81,10 @@ class TransformersModel(Declaration):
     @property
     def abilities(self) -> frozenset[Ability]:
         return frozenset(Ability)
+
+    @property
+    def guide_model(self) -> Declaration:
+        return self
 
     def load(self) -> Any:
         # Threads that spin while they wait halve the speed as soon as anything else needs a core.
@@ -141,6 +150,11 @@ class ApiModel(RemoteModel):
     empty_placeholder: str | None = Field(None, description="Stands in for an emptied message.")
     check_context: bool = Field(True, description="Spend two calls to find out if a long prompt is cut.")
     extra_body: dict[str, JsonValue] = {}
+    guide: str | None = Field(None, description="A small local model for long prompts: an id or a folder.")
+
+    @property
+    def guide_model(self) -> Declaration | None:
+        return TransformersModel(model_id=self.guide) if self.guide else None
 
     @property
     def abilities(self) -> frozenset[Ability]:

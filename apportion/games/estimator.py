@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from apportion.games.aggregators import SEMIVALUES, Aggregator, Floats
+from apportion.games.prices import Prices
 
 Coalitions = NDArray[np.bool_]
 """Shape (m, n): one row per coalition, true where a player is present."""
@@ -41,6 +42,14 @@ class Task:
     top_k: int = 3
     """The k of `Estimate.top_k_probability`."""
     stop: Stop | None = None
+    guide: "Evidence | None" = None
+    """What a cheap stand-in for the game has said, for an estimator that is `guided`."""
+    prices: Prices | None = None
+    """Set where the game is dear enough to be guided."""
+    passes: float | None = None
+    """What the coalitions may cost at those prices, beyond the empty and the full one."""
+    reserve: float = 0.0
+    """Further passes, for when the guide proves poor."""
 
 
 @dataclass(frozen=True)
@@ -158,6 +167,8 @@ class Estimator:
     """Whether a sample drawn for one of its estimands supports the others."""
     continues: bool = False
     """Whether its first round may be any coalitions, so that a larger budget builds on an old sample."""
+    guided: bool = False
+    """Whether it reads `Task.guide`."""
     options: Mapping[str, Option] = field(default_factory=dict)
     maximum_players: int | None = None
     caveat: str | None = None

@@ -4,6 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any, Generic, Literal, TypeVar
 
 import numpy as np
@@ -58,7 +59,7 @@ class Ledger:
         self._pending: list[bytes] = []
         for line in lines:
             record = json.loads(line)
-            (self.part(record["part"]) if "part" in record else self)._read(record)
+            reduce(Ledger.part, record["part"].split("/") if "part" in record else (), self)._read(record)
 
     def add_round(self, draws: Draws) -> None:
         self.rounds.append(draws)
@@ -106,8 +107,8 @@ class Ledger:
             self.checkpoint()
 
         if name not in self.parts:
-            self.parts[name] = Ledger(sink=sink if self._sink else None)
-            self.parts[name].usage, self.parts[name]._tag = self.usage, {"part": name}
+            part = self.parts[name] = Ledger(sink=sink if self._sink else None)
+            part.usage, part._tag = self.usage, {"part": "/".join([*self._tag.values(), name])}
         return self.parts[name]
 
     def flush(self) -> None:
@@ -118,7 +119,10 @@ class Ledger:
         """Give the sink what is new, if only the chance to stop the run."""
         if self._sink:
             lines, self._pending = self._pending, []
-            self._sink(lines, sum(len(one.payoffs) for one in (self, *self.parts.values())))
+            self._sink(lines, self._held())
+
+    def _held(self) -> int:
+        return len(self.payoffs) + sum(part._held() for part in self.parts.values())
 
     def add_usage(self, counts: Mapping[str, int]) -> None:
         """Count tokens and calls here, so that the totals survive a change of worker."""

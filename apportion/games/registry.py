@@ -9,6 +9,8 @@ from apportion.games.aggregators import ESTIMANDS, ShapleyAggregator
 from apportion.games.estimator import Estimator, Option, Task
 from apportion.games.estimators.catalogue import CATALOGUE
 from apportion.games.estimators.exact import EXACT
+from apportion.games.guided import GUIDED
+from apportion.games.guided.conclusion import enough_alone
 from apportion.games.surrogate import SURROGATES, surrogate_for
 from apportion.plugins import plugins
 
@@ -18,7 +20,7 @@ AUTO = "auto"
 @cache
 def versions() -> dict[tuple[str, int], Estimator]:
     """Every version that was ever released stays here, for the records that name it."""
-    installed = [*plugins("estimators").values(), EXACT, *SURROGATES, *CATALOGUE]
+    installed = [*plugins("estimators").values(), EXACT, *SURROGATES, GUIDED, *CATALOGUE]
     return {(estimator.name, estimator.version): estimator for estimator in installed}
 
 
@@ -47,7 +49,8 @@ def describe_estimators() -> list[dict[str, Any]]:
         usual,
         name=AUTO,
         family=AUTO,
-        summary=f"`exact` when the budget covers every coalition, and otherwise usually `{usual.name}`.",
+        summary=f"`exact` when the budget covers every coalition, `{GUIDED.name}` for long prompts, "
+        f"and otherwise usually `{usual.name}`.",
         estimands=tuple(ESTIMANDS),
         options={},
         maximum_players=None,
@@ -85,6 +88,10 @@ def resolve(name: str, task: Task, pinned: Estimator | None = None) -> tuple[Est
 
 
 def _automatic(task: Task) -> Estimator:
+    # A guide's work is not counted in evaluations, so such a budget gets one only if nothing else can run.
+    unguided = min(task.n + 2, 2**task.n) if task.passes is None else enough_alone(task.n)
+    if task.prices and task.budget < unguided:
+        return _named(GUIDED.name)
     return _named((EXACT if task.budget >= 2**task.n else surrogate_for(task)).name)
 
 

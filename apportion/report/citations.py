@@ -1,7 +1,6 @@
 """Values, sources and a verdict for each claim of the answer, from the coalitions already evaluated."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from statistics import fmean
 
 import numpy as np
@@ -10,10 +9,10 @@ from apportion import facts
 from apportion.answers.explained import scored_part
 from apportion.answers.support import Logprobs, Verdict, judge
 from apportion.games.checkpoints import checkpoint
-from apportion.games.driver import anchor_keys, recorded_evidence
+from apportion.games.driver import anchor_keys
 from apportion.games.estimator import Estimate
 from apportion.games.ledger import Ledger
-from apportion.method import recorded_method
+from apportion.method import conclude
 from apportion.prompts.segmentation import Offsets
 from apportion.report.numbers import as_list
 from apportion.schema.result import FIRST_RULES, Citation, PlanSummary
@@ -59,12 +58,9 @@ def citations(plan: PlanSummary, ledger: Ledger, whole: Estimate) -> list[Citati
 
 def conclude_claim(payoff: Payoff, ledger: Ledger, whole: Estimate) -> Estimate:
     """The values of the game that gives each recorded output this payoff."""
-    payoffs = {key: payoff(output) for key, output in ledger.outputs.items()}
-    if payoffs == ledger.payoffs:
+    if {key: payoff(output) for key, output in ledger.outputs.items()} == ledger.payoffs:
         return whole
-    estimator, task = recorded_method(ledger)
-    task = replace(task, interactions=0, stop=None)
-    return estimator.conclude(task, recorded_evidence(task.n, ledger.rounds, payoffs))
+    return conclude(ledger, payoff, interactions=0, stop=None)
 
 
 def answer_notes(ledger: Ledger) -> list[str]:

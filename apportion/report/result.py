@@ -14,7 +14,7 @@ from apportion.report.curves import recorded_curves
 from apportion.report.groups import theme_members, totals
 from apportion.report.normalizers import normalize
 from apportion.report.numbers import as_list
-from apportion.schema.result import Interaction, PlanSummary, Reproduction, Result
+from apportion.schema.result import GuideUse, Interaction, PlanSummary, Reproduction, Result
 
 
 def build_result(plan: PlanSummary, ledger: Ledger, estimate: Estimate) -> Result:
@@ -28,6 +28,7 @@ def build_result(plan: PlanSummary, ledger: Ledger, estimate: Estimate) -> Resul
             "refusals": sum("refusal" in output for output in ledger.outputs.values()),
             "reproduction": _reproduction(task.n, ledger),
             "curves": recorded_curves(task.n, ledger) if settings.curves else None,
+            "guide": _guide_use(task.n, ledger),
         }
     )
     notes = [*plan.notes, *answer_notes(ledger), *audit_notes(checks)]
@@ -62,6 +63,12 @@ def build_result(plan: PlanSummary, ledger: Ledger, estimate: Estimate) -> Resul
         citations=citations(plan, ledger, estimate) if settings.citations else None,
         notes=notes,
     )
+
+
+def _guide_use(n: int, ledger: Ledger) -> GuideUse | None:
+    if (part := ledger.parts.get(facts.GUIDE_PART)) is None:
+        return None
+    return GuideUse(kind=part[facts.GUIDE]["kind"], evaluations=distinct_evaluations(n, part))
 
 
 def _reproduction(n: int, ledger: Ledger) -> Reproduction | None:

@@ -61,16 +61,24 @@ class Generation(Section):
 
 
 class Budget(Section):
-    """A cap on distinct evaluations, the empty and the full coalition included. Give one of the three."""
+    """A cap on distinct evaluations, the empty and the full coalition included, or on `passes`. Give one."""
 
     fraction: Annotated[StrictFloat, Field(gt=0, le=1)] | None = Field(None, description="Of 2^n.")
     evaluations: Count | None = None
     per_player: Annotated[StrictFloat, Field(gt=0, le=1e9)] | None = None
+    passes: Annotated[StrictFloat, Field(ge=2, le=1e9)] | None = Field(
+        None, description="Model work, in units of scoring the whole prompt and answer once."
+    )
+    reserve: Annotated[StrictFloat, Field(ge=0, le=1e9)] | None = Field(
+        None, description="Further passes, which are spent only if the guide proves poor."
+    )
 
     @model_validator(mode="after")
     def _at_most_one(self) -> Self:
-        if len(self.model_dump(exclude_none=True)) > 1:
-            raise ValueError("give only one of `fraction`, `evaluations` and `per_player`")
+        if len(self.model_dump(exclude_none=True, exclude={"reserve"})) > 1:
+            raise ValueError("give only one of `fraction`, `evaluations`, `per_player` and `passes`")
+        if self.reserve is not None and self.passes is None:
+            raise ValueError("give `reserve` only with `passes`")
         return self
 
 

@@ -10,6 +10,7 @@ Interval = tuple[float, float]
 Syntax = Literal["string", "member", "element", "value"]
 ClaimKind = Literal["sentence", "tool_name", "tool_argument"]
 Support = Literal["prompt", "question", "earlier_answer", "none"]
+GuideKind = Literal["frozen_keys", "words"]
 AnswerSource = Literal["given", "generated"]
 FIRST_RULES = 1
 RULES = 2
@@ -132,6 +133,13 @@ class Curves(BaseModel):
     evaluations: int = Field(description="Spent beyond the budget.")
 
 
+class GuideUse(BaseModel):
+    """The cheap stand-in whose values the real evaluations corrected."""
+
+    kind: GuideKind
+    evaluations: int
+
+
 class Audit(BaseModel):
     exact: bool = Field(description="Whether the values come from every coalition, or from a sample.")
     efficiency_residual: float | None = Field(
@@ -144,6 +152,7 @@ class Audit(BaseModel):
     refusals: int = Field(0, description="Coalitions that the server refused or filtered.")
     reproduction: Reproduction | None = None
     curves: Curves | None = None
+    guide: GuideUse | None = None
 
 
 class Result(BaseModel):
@@ -193,6 +202,7 @@ class PlanSummary(BaseModel):
     )
     evaluations: int = Field(description="Distinct coalitions at most, those for curves included.")
     curve_evaluations: int
+    guide_evaluations: int = Field(0, description="At most. They cost little, and are not in `evaluations`.")
     noise_repeats: int
     model_calls: int = Field(description="At most: prompts or rows sent to the model, repeats included.")
     estimated_tokens: TokenEstimate | None

@@ -4,12 +4,14 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Generic, TypeVar
 
 from apportion import facts
 from apportion.backends.base import Model, Stream
 from apportion.backends.declarations import Declaration, Shape
 from apportion.backends.loading import borrow, load
+from apportion.budgets import Pricing
 from apportion.catalog import Catalog
 from apportion.errors import BackendError, RequestError
 from apportion.games.driver import Chunk
@@ -123,9 +125,18 @@ class Subject(ABC):
         """Differs if the same players would stand for other inputs to the model."""
         return None
 
+    @property
+    def prompt_tokens(self) -> float:
+        """An estimate. Zero where there is no prompt."""
+        return 0
+
+    @cached_property
+    def pricing(self) -> Pricing | None:
+        return None
+
     @abstractmethod
-    def cost(self, evaluations: int) -> Cost:
-        """Raises `RequestError` past one of the operator's limits."""
+    def cost(self, evaluations: int, passes: float | None = None) -> Cost:
+        """`passes` caps their tokens. Raises `RequestError` past one of the operator's limits."""
 
     @abstractmethod
     def open(self, ledger: Ledger) -> Evaluator[Any]: ...

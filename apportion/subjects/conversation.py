@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from apportion.backends.declarations import Ability
+from apportion.budgets import Pricing
 from apportion.catalog import Catalog
 from apportion.errors import RequestError
 from apportion.games.ledger import Ledger
@@ -20,6 +21,7 @@ from apportion.schema.result import TokenEstimate
 from apportion.subjects.base import Cost, Stored, Subject
 from apportion.subjects.conversation_evaluator import ConversationEvaluator, ConversationGame
 from apportion.subjects.cut_prompts import probes
+from apportion.subjects.pricing import BYTES_PER_TOKEN, price
 from apportion.values.registry import WEIGHTED_SUM, Valuation
 
 FIELD = "config.explanation"
@@ -27,7 +29,6 @@ ALL_ROLES = ["system", "developer", "user", "assistant", "tool"]
 DEFAULT_NEW_TOKENS = 64
 DEFAULT_NOISE_REPEATS = 3
 _PROMPTS_PER_PLAYER = 17
-_BYTES_PER_TOKEN = 4
 _TOKENS_PER_MESSAGE = 5
 
 
@@ -85,9 +86,21 @@ class ConversationSubject(Subject):
         shown = [self.game.prompt, answer, *self.game.renderer.render(probes)]
         return hashlib.sha256(b"".join(one.digest() for one in shown)).hexdigest()
 
-    def cost(self, evaluations: int) -> Cost:
+    @property
+    def prompt_tokens(self) -> float:
+        return _prompt_tokens(self.game.prompt)
+
+    @cached_property
+    def pricing(self) -> Pricing:
+        new_tokens = self.config.generation.max_new_tokens or 0
+        answers = self.game.valuation.scored(self._explained) or [self._explained.text]
+        documents = [-1 - n if one.document is None else one.document for n, one in enumerate(self.labels)]
+        lengths = sum(_tokens(answer) or new_tokens for answer in answers)
+        return price(self.game, self.declaration, lengths, np.array(documents))
+
+    def cost(self, evaluations: int, passes: float | None = None) -> Cost:
         game, new_tokens = self.game, self.config.generation.max_new_tokens or 0
-        full = _prompt_tokens(game.prompt)
+        full = self.prompt_tokens
         # On average a coalition holds half of the players.
         absent = (
             sum(map(_tokens, game.documents)) / 2 if self.config.explanation.absence_policy != "pad" else 0
@@ -100,8 +113,9 @@ class ConversationSubject(Subject):
             extra_calls += probes(self.declaration, game.prompt)
         bare = [game.bare_prompt] if game.needs_bare else []
         lengths = [_tokens(answer) or new_tokens for answer in answers]
+        each = passes * full / evaluations if passes else full - absent
         tokens = TokenEstimate(
-            prompt=math.ceil(calls * (full - absent) + extra_calls * full + sum(map(_prompt_tokens, bare))),
+            prompt=math.ceil(calls * each + extra_calls * full + sum(map(_prompt_tokens, bare))),
             scored=math.ceil(evaluations * sum(lengths) + sum(lengths[: len(bare)])),
             generated=(evaluations * generates + extra_calls) * new_tokens,
         )
@@ -167,7 +181,7 @@ class ConversationSubject(Subject):
 
 
 def _tokens(text: str) -> float:
-    return len(text.encode()) / _BYTES_PER_TOKEN
+    return len(text.encode()) / BYTES_PER_TOKEN
 
 
 def _prompt_tokens(prompt: Conversation) -> float:

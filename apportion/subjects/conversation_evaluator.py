@@ -87,17 +87,17 @@ class ConversationGame:
 class ConversationEvaluator(Evaluator[LanguageModel]):
     def __init__(self, game: ConversationGame, declaration: Declaration, ledger: Ledger) -> None:
         super().__init__(declaration, ledger)
-        self._game, self._settings = game, game.config.explanation
+        self.game, self._settings = game, game.config.explanation
         self._renderer = game.renderer
         self._calls = ModelCalls(self, game.config.generation, game.prompt)
-        self._explained = game.reader.explained(ledger.once(facts.ANSWER, self._find_answer))
-        self._answer = self._explained.answer["text"]
-        self._scored = game.valuation.scored(self._explained)
+        self.explained = game.reader.explained(ledger.once(facts.ANSWER, self._find_answer))
+        self._answer = self.explained.answer["text"]
+        self.scored = game.valuation.scored(self.explained)
         self._encoders = {name for one in game.valuation.summands if (name := one.function.encoder)}
         self._by_prompt: dict[bytes, Output] = {}
 
     def play(self, coalitions: Coalitions) -> Iterator[Chunk]:
-        payoffs = self._payoffs
+        payoffs = self.payoffs
         for found in self._outputs(coalitions):
             # An encoder can be slower than the server, and compares every sentence with a whole reply.
             step = min(16, _ENCODED_AT_ONCE // len(self._answer) ** 2) if self._encoders else _VALUED_AT_ONCE
@@ -108,30 +108,30 @@ class ConversationEvaluator(Evaluator[LanguageModel]):
 
     def finish(self) -> None:
         if count := self._settings.noise_repeats:
-            needs = self._game.valuation.needs
-            repeats = self.ledger.once(facts.REPEATS, lambda: self._calls.repeats(needs, self._scored, count))
-            self.ledger.once(facts.REPEAT_PAYOFFS, lambda: list(self._payoffs(repeats)))
+            needs = self.game.valuation.needs
+            repeats = self.ledger.once(facts.REPEATS, lambda: self._calls.repeats(needs, self.scored, count))
+            self.ledger.once(facts.REPEAT_PAYOFFS, lambda: list(self.payoffs(repeats)))
         if self._settings.citations:
             self.ledger.once(facts.CLAIMS, self._find_claims)
         # A reanalysis of a closed sample calls no model.
-        if self._game.needs_bare and facts.CLOSED_SAMPLE not in self.ledger:
+        if self.game.needs_bare and facts.CLOSED_SAMPLE not in self.ledger:
             self.ledger.once(facts.BARE, self._score_bare)
 
     @cached_property
-    def _payoffs(self) -> Payoffs:
-        game = self._game
+    def payoffs(self) -> Payoffs:
+        game = self.game
         for name in sorted(self._encoders):
             source = getattr(game.encoders, name)
             identity = {"model_id": source.model_id, "revision": load_encoder(source).revision}
             self.record_identity(facts.ENCODERS[name], identity)
 
         def context(options: ValueOptions, field: str) -> Context:
-            fixed = (self._explained, self._scored, game.documents, game.encoders)
+            fixed = (self.explained, self.scored, game.documents, game.encoders)
             return Context(*fixed, self._settings.language, options, field, game.rules)
 
-        valued, answer = game.valuation.build(context), self._explained.answer
+        valued, answer = game.valuation.build(context), self.explained.answer
 
-        def payoffs(outputs: Sequence[Output]) -> Sequence[float]:
+        def of_outputs(outputs: Sequence[Output]) -> Sequence[float]:
             return valued(
                 [
                     one | {"text": as_compared(one["text"], answer)} if "text" in one else one
@@ -139,12 +139,12 @@ class ConversationEvaluator(Evaluator[LanguageModel]):
                 ]
             )
 
-        self._check_stored(payoffs)
-        return payoffs
+        self._check_stored(of_outputs)
+        return of_outputs
 
     def _check_stored(self, payoffs: Payoffs) -> None:
         """Payoffs that mean different things must never meet in one ledger."""
-        valuation, keys = self._game.valuation, list(islice(self.ledger.outputs, _VALUED_AGAIN))
+        valuation, keys = self.game.valuation, list(islice(self.ledger.outputs, _VALUED_AGAIN))
         if not (keys and valuation.repeatable):
             return
         again = payoffs([self.ledger.outputs[key] for key in keys])
@@ -153,7 +153,7 @@ class ConversationEvaluator(Evaluator[LanguageModel]):
             raise BackendError("this release gives the job's stored outputs other payoffs; submit a new job")
 
     def _find_answer(self) -> Answer:
-        game, cut_off = self._game, False
+        game, cut_off = self.game, False
         if game.logged:
             text = self.model.answer_text(game.logged)
         elif labels := game.valuation.labels:
@@ -181,7 +181,7 @@ class ConversationEvaluator(Evaluator[LanguageModel]):
         in_reading_order = np.packbits(coalitions[:, self._renderer.reading_order], axis=1)
         rows = [row for row, key in enumerate(keys) if key.hex() not in inherited]
         rows.sort(key=lambda row: in_reading_order[row].tobytes(), reverse=True)
-        size = characters(self._game.prompt) + _CHARACTERS_PER_MESSAGE * len(self._game.prompt.messages)
+        size = characters(self.game.prompt) + _CHARACTERS_PER_MESSAGE * len(self.game.prompt.messages)
         step = max(64, _CHARACTERS_IN_MEMORY // size)
         for start in range(0, len(rows), step):
             window = rows[start : start + step]
@@ -202,14 +202,14 @@ class ConversationEvaluator(Evaluator[LanguageModel]):
         digests = list(new)
         with keeping():
             for chunk in self._calls.stream(
-                list(new.values()), self._game.valuation.needs, self._scored, self._answer
+                list(new.values()), self.game.valuation.needs, self.scored, self._answer
             ):
                 self._by_prompt.update((digests[index], output) for index, output in chunk)
                 yield [(row, output) for index, output in chunk for row in waiting[digests[index]]]
 
     def _find_claims(self) -> list[Claim]:
-        most = max(_CITED_VALUES // len(self._game.players), 1)
-        return find_claims(self._explained.answer, self._settings.language, most)
+        most = max(_CITED_VALUES // len(self.game.players), 1)
+        return find_claims(self.explained.answer, self._settings.language, most)
 
     def _score_bare(self) -> Output:
-        return self.only(self._calls.stream([self._game.bare_prompt], _SCORE, self._scored[:1], None))
+        return self.only(self._calls.stream([self.game.bare_prompt], _SCORE, self.scored[:1], None))

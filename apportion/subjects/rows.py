@@ -40,7 +40,7 @@ class RowsSubject(Subject):
         self.row = np.array(list(row.values()), dtype=object)
         self.background = np.array([[other[name] for name in row] for other in background], dtype=object)
 
-    def cost(self, evaluations: int) -> Cost:
+    def cost(self, evaluations: int, passes: float | None = None) -> Cost:
         rows, limit = evaluations * len(self.background), self.catalog.limits.rows
         if rows > limit:
             remedy = "give fewer background rows, or lower the budget"

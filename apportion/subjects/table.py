@@ -27,7 +27,7 @@ class TableSubject(Subject):
         self.labels = [Label(text=name, name=name) for name in names]
         self.payoffs = np.array(payoffs)
 
-    def cost(self, evaluations: int) -> Cost:
+    def cost(self, evaluations: int, passes: float | None = None) -> Cost:
         return Cost(model_calls=0)
 
     def open(self, ledger: Ledger) -> Evaluator[Table]:

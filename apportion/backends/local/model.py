@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 from time import monotonic
@@ -10,10 +11,11 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 
-from apportion.backends.base import Generation, Scores, Stream
+from apportion.backends.base import Generation, Guide, Scores, Stream
 from apportion.backends.chat_tokenizer import ChatTokenizer
 from apportion.backends.declarations import TransformersModel
 from apportion.backends.local import scoring
+from apportion.backends.local.guide import FrozenKeys
 from apportion.backends.local.linear import Linear, OneDnnLinear
 from apportion.backends.local.loading import context_length, load_model
 from apportion.backends.local.network import lean_network
@@ -23,6 +25,7 @@ from apportion.backends.local.tree_runner import TreeRunner
 from apportion.backends.local.tuning import Tuning, tuning_for
 from apportion.backends.model_files import folder_digest
 from apportion.errors import BackendError, RequestError
+from apportion.games.estimator import Coalitions
 from apportion.prompts.conversation import Conversation, Message
 
 T = TypeVar("T")
@@ -107,6 +110,16 @@ class LocalModel:
                 )
             yield generations
 
+    def guide(self, marked: Conversation, answers: Sequence[str]) -> Guide | None:
+        if not isinstance(self._runner, TreeRunner):
+            return None
+        ids, owners = self._tokenizer.owned_ids(marked)
+        answer_ids = [self._tokenizer.answer_ids(answer) for answer in answers]
+        too_long = self._context and len(ids) + max(map(len, answer_ids)) > self._context
+        if too_long or len(ids) < 2 or not all(answer_ids):
+            return None
+        return _LocalGuide(self._tokenizer, FrozenKeys(self._runner, ids, np.array(owners), answer_ids))
+
     def _tokenize(self, prompts: Sequence[Conversation], answer_length: int) -> Working[list[list[int]]]:
         ids: list[list[int]] = []
         for start in range(0, len(prompts), TOKENIZER_BATCH):
@@ -123,6 +136,18 @@ class LocalModel:
                 f"of {self._context}. Shorten them, or pick a model with a longer context.",
             )
         return ids
+
+
+@dataclass(frozen=True)
+class _LocalGuide:
+    tokenizer: ChatTokenizer
+    keys: FrozenKeys
+
+    def token_offsets(self, answer: str) -> list[int]:
+        return self.tokenizer.answer_offsets(answer)
+
+    def score(self, coalitions: Coalitions) -> Stream[Scores]:
+        return _paced(self.keys.score(coalitions))
 
 
 def _paced(stream: Stream[T]) -> Stream[T]:

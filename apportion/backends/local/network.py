@@ -2,13 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from apportion.backends.local.attention import TreeAttention
 from apportion.backends.local.linear import Linear, fused
 from apportion.backends.local.runner import Working
 
@@ -17,6 +16,32 @@ Function = Callable[[Tensor], Tensor]
 LLAMA_FAMILY = {"llama", "mistral", "qwen2", "qwen3"}
 # Other kinds of rotary scaling change with the length of the sequence.
 FIXED_ROTATIONS = {"default", "linear", "llama3", "yarn"}
+
+
+class Attention(Protocol):
+    """The tokens of one forward pass, and who sees whom."""
+
+    tokens: Tensor
+    positions: Tensor
+    wanted: Tensor
+    """The tokens that need a final state."""
+
+    def __call__(self, layer: int, queries: Tensor, keys_values: Tensor) -> Tensor: ...
+
+
+class Rotation(NamedTuple):
+    """Rotary positions, each of shape (tokens, 1, half of the head size)."""
+
+    cos: Tensor
+    sin: Tensor
+
+    def at(self, tokens: slice | Tensor) -> "Rotation":
+        return Rotation(self.cos[tokens], self.sin[tokens])
+
+    def inverse(self) -> "Rotation":
+        # YaRN scales as it turns.
+        scale = self.cos.square() + self.sin.square()
+        return Rotation(self.cos / scale, -self.sin / scale)
 
 
 class Layer(NamedTuple):
@@ -41,17 +66,23 @@ class Network:
     key_heads: int
     head_size: int
 
-    def forward(self, attention: TreeAttention) -> Working[Tensor]:
+    def rotation(self, positions: Tensor) -> Rotation | None:
+        if not self.rotary:
+            return None
+        cos, sin = self.rotary(self.head.weight, positions[None])
+        return Rotation(*(table[0, :, None, : self.head_size // 2] for table in (cos, sin)))
+
+    def forward(self, attention: Attention) -> Working[Tensor]:
         """Return the wanted tokens' final states."""
         hidden = self.embed(attention.tokens, attention.positions)
-        rotation = self.rotary and self.rotary(hidden, attention.positions[None])
+        rotation = self.rotation(attention.positions)
         for number, layer in enumerate(self.layers):
             projected = layer.qkv(layer.attention_norm(hidden)).view(len(hidden), -1, self.head_size)
             queries, keys, _ = torch.split(projected, [self.heads, self.key_heads, self.key_heads], dim=1)
             for norm, part in zip(layer.head_norms, (queries, keys), strict=False):
                 part.copy_(norm(part))
             if rotation:
-                _rotate(projected[:, : -self.key_heads], *rotation)
+                rotate(projected[:, : -self.key_heads], rotation)
             mixed = attention(number, queries, projected[:, self.heads :])
             if layer is self.layers[-1]:
                 # Later tokens read only this layer's keys and values.
@@ -149,10 +180,9 @@ def _rms_norm(module: Any) -> Function:
     return normalize
 
 
-def _rotate(heads: Tensor, cos: Tensor, sin: Tensor) -> None:
-    """Apply rotary positions in place to (tokens, heads, head size)."""
-    first, second = heads.chunk(2, dim=-1)
-    cos, sin = (table[0, :, None, : first.shape[-1]] for table in (cos, sin))
+def rotate(heads: Tensor, rotation: Rotation) -> None:
+    """Apply rotary positions in place to (..., tokens, heads, head size)."""
+    (first, second), (cos, sin) = heads.chunk(2, dim=-1), rotation
     turned = first * sin
     first.mul_(cos).addcmul_(second, sin, value=-1)
     torch.addcmul(turned, second, cos, out=second)

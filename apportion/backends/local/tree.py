@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import compress, count
 from math import ceil
 from operator import ne
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -20,6 +20,15 @@ class Leaf(NamedTuple):
     number: int
     path: Path
     states: Tensor
+
+
+class Known(Protocol):
+    """A sequence whose keys and values are held outside the tree."""
+
+    tokens: list[int]
+
+    def keys_values(self, length: int) -> Iterator[Tensor]:
+        """For each layer, those of the first tokens, as (tokens, 2 x key heads, head size)."""
 
 
 def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
@@ -52,13 +61,7 @@ class Tree:
 
         The trunk always takes the same passes and slots, so no result depends on an earlier call.
         """
-        slot_bytes = self._new_pool(1).nbytes
-        longest = max(len(query.tokens) for query in queries) + growth
-        # In whole passes, so that a job's calls agree on the size and the trunk survives between them.
-        passes = ceil(longest / self.tuning.pass_tokens) + 1
-        capacity = max(self.tuning.pool_bytes // slot_bytes, passes * self.tuning.pass_tokens)
-        if capacity != self._capacity:
-            self._pool, self._trunk = self._new_pool(capacity), []
+        self._make_room(max(len(query.tokens) for query in queries) + growth)
         lowest, step = min(queries).tokens, self.tuning.trunk_step
         length = min(shared_length(lowest, max(queries).tokens), *(len(q.tokens) - q.wanted for q in queries))
         self._trunk = self._trunk[: shared_length(self._trunk, lowest[:length]) // step * step]
@@ -67,6 +70,22 @@ class Tree:
             self._trunk = lowest[:end]
         self.last_tokens, self._path = self._trunk, np.arange(len(self._trunk))
         self.keep([])
+
+    def start_from(self, known: Known, queries: Sequence[Query]) -> list[tuple[int, Query]]:
+        """Begin with as much of `known` as any query shares, and return the order in which to add them."""
+        self._make_room(max(len(query.tokens) for query in queries))
+        shared = [shared_length(known.tokens, tokens[:-wanted]) for tokens, wanted in queries]
+        length = max(shared)
+        for layer, keys_values in zip(self._pool, known.keys_values(length), strict=True):
+            layer.flatten(0, 1)[:, :length] = keys_values.transpose(0, 1)
+        self._trunk, self.last_tokens, self._path = [], known.tokens[:length], np.arange(length)
+        self.keep([])
+        return sorted(enumerate(queries), key=lambda item: (-shared[item[0]], item[1]))
+
+    def read(self, slots: Path) -> Iterator[Tensor]:
+        """For each layer, a copy of these slots as (tokens, 2 x key heads, head size)."""
+        at = torch.from_numpy(slots).to(self._pool.device)
+        return (layer.flatten(0, 1).transpose(0, 1)[at] for layer in self._pool)
 
     def grow(self, queries: Iterable[tuple[int, Query]]) -> Iterator[list[Leaf]]:
         """Add numbered queries in sorted order. A leaf holds its slots until the next `keep`."""
@@ -120,6 +139,13 @@ class Tree:
         return self.network.forward(
             TreeAttention(branches, self._pool, self.network.heads, self.tuning.group_tokens)
         )
+
+    def _make_room(self, longest: int) -> None:
+        # In whole passes, so that a job's calls agree on the size and the trunk survives between them.
+        passes = ceil(longest / self.tuning.pass_tokens) + 1
+        capacity = max(self.tuning.pool_bytes // self._new_pool(1).nbytes, passes * self.tuning.pass_tokens)
+        if capacity != self._capacity:
+            self._pool, self._trunk = self._new_pool(capacity), []
 
     def _new_pool(self, slots: int) -> Tensor:
         # Low slots are used first, so the pages of a pool that is never filled take no memory.

@@ -1,7 +1,7 @@
 """The fast path: scoring and greedy decoding on a prefix tree."""
 
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import islice
@@ -14,7 +14,7 @@ from apportion.backends.local.attention import Branch, Path
 from apportion.backends.local.network import Network
 from apportion.backends.local.readout import likeliest
 from apportion.backends.local.runner import Completion, Decoding, Query
-from apportion.backends.local.tree import Tree, shared_length
+from apportion.backends.local.tree import Known, Leaf, Tree, shared_length
 from apportion.backends.local.tuning import Tuning
 
 
@@ -40,20 +40,31 @@ class Row:
 
 class TreeRunner:
     def __init__(self, network: Network, tuning: Tuning) -> None:
-        self._network = network
-        self._tuning = tuning
+        self.network = network
+        self.tuning = tuning
+        self.known: Callable[[], Known | None] = lambda: None
+        """While a guide holds a job's full prompt, no prefix of it is computed again."""
         self._idle: list[Tree] = []
 
     def logits(self, states: Tensor) -> Iterator[Tensor]:
-        head, width = self._network.head, max(1, self._tuning.tile_logits // len(states) // 64) * 64
+        head, width = self.network.head, max(1, self.tuning.tile_logits // len(states) // 64) * 64
         return (head._replace(weight=tile).wide(states).float() for tile in torch.split(head.weight, width))
 
     def states(self, queries: Sequence[Query]) -> Stream[Tensor]:
+        for _, leaves in self.leaves(queries):
+            yield [(leaf.number, leaf.states) for leaf in leaves]
+
+    def leaves(self, queries: Sequence[Query]) -> Iterator[tuple[Tree, list[Leaf]]]:
+        """Each query's leaf, whose slots in the tree can be read until the next step."""
         with self._tree() as tree:
-            yield from tree.start(queries)
-            for leaves in tree.grow(sorted(enumerate(queries), key=lambda item: item[1])):
+            if known := self.known():
+                ordered = tree.start_from(known, queries)
+            else:
+                yield from ((tree, []) for _ in tree.start(queries))
+                ordered = sorted(enumerate(queries), key=lambda item: item[1])
+            for leaves in tree.grow(ordered):
+                yield tree, leaves
                 tree.keep([])
-                yield [(leaf.number, leaf.states) for leaf in leaves]
 
     def complete(self, prompts: Sequence[list[int]], decoding: Decoding) -> Stream[Completion]:
         queries = [Query(prompt, 1) for prompt in prompts]
@@ -85,11 +96,11 @@ class TreeRunner:
         self, tree: Tree, waiting: deque[tuple[int, Query]], rows: list[Row], decoding: Decoding
     ) -> list[tuple[int, Query]]:
         """Once half of the batch is empty, the next prompts whose answers are sure to fit in the pool."""
-        if len(rows) > self._tuning.rows // 2:
+        if len(rows) > self.tuning.rows // 2:
             return []
         free = tree.free_slots - sum(decoding.max_new_tokens - len(row.tokens) for row in rows)
         previous, count = tree.last_tokens, 0
-        for _, (tokens, _) in islice(waiting, self._tuning.rows - len(rows)):
+        for _, (tokens, _) in islice(waiting, self.tuning.rows - len(rows)):
             free -= len(tokens) - shared_length(previous, tokens) + decoding.max_new_tokens
             if free < 0:
                 break
@@ -97,7 +108,7 @@ class TreeRunner:
         return [waiting.popleft() for _ in range(count)]
 
     def _step(self, tree: Tree, rows: list[Row], decoding: Decoding) -> Stream[Completion]:
-        guesses = [row.guess(decoding, max(0, self._tuning.idle_tokens // len(rows) - 1)) for row in rows]
+        guesses = [row.guess(decoding, max(0, self.tuning.idle_tokens // len(rows) - 1)) for row in rows]
         branches = []
         for row, guess in zip(rows, guesses, strict=True):
             tokens = [row.tokens[-1], *guess]
@@ -121,7 +132,7 @@ class TreeRunner:
     @contextmanager
     def _tree(self) -> Iterator[Tree]:
         """Calls that overlap get a tree each. One tree is kept, with its trunk, for the next call."""
-        tree = self._idle.pop() if self._idle else Tree(self._network, self._tuning)
+        tree = self._idle.pop() if self._idle else Tree(self.network, self.tuning)
         try:
             yield tree
         finally:

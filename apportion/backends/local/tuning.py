@@ -21,6 +21,8 @@ class Tuning(NamedTuple):
     """A pass with fewer tokens than this is hardly quicker, so a draft can fill it for nothing."""
     tile_logits: int
     """Logits computed at once. Few enough stay in the processor's cache."""
+    guide_keys: int = 0
+    """The guide attends for coalitions side by side while they have this many keys at most."""
     onednn: bool = False
     """Multiply with oneDNN instead of PyTorch's default library."""
 
@@ -35,6 +37,7 @@ def tuning_for(device: torch.device, dtype: torch.dtype, hidden_size: int) -> Tu
             rows=1024,
             idle_tokens=512,
             tile_logits=1 << 26,
+            guide_keys=1 << 17,
         )
     return Tuning(
         # A job can stop only between layers, and a wide layer is slow.

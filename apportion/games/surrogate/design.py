@@ -42,6 +42,13 @@ class _Knowledge:
     factor: Floats
     explained: Floats
 
+    @classmethod
+    def of(cls, belief: Belief, known: Coalitions) -> "_Knowledge":
+        rows = known.astype(float)
+        variances, direct = belief.own(rows)
+        factor: Floats = cholesky(belief.between(rows, rows) + np.diag(variances), lower=True)
+        return cls(rows, factor, solve_triangular(factor, belief.with_values(rows) + direct, lower=True))
+
     def whiten(self, columns: Floats, transposed: bool = False) -> Floats:
         return solve_triangular(
             self.factor, columns, lower=True, trans="T" if transposed else "N", check_finite=False
@@ -55,12 +62,7 @@ def choose(
 
     Each batch is taken from fresh proposals, some of them also turned towards what is least known.
     """
-    rows = known.astype(float)
-    variances, direct = belief.own(rows)
-    factor: Floats = cholesky(belief.between(rows, rows) + np.diag(variances), lower=True)
-    knowledge = _Knowledge(
-        rows, factor, solve_triangular(factor, belief.with_values(rows) + direct, lower=True)
-    )
+    knowledge = _Knowledge.of(belief, known)
     taken = set(pack(belief.canonical(known)))
     while (missing := len(known) + count - len(knowledge.rows)) > 0:
         proposals = propose()
@@ -70,6 +72,14 @@ def choose(
             size = min(missing, len(fresh), max(batch, len(knowledge.rows) // 12))
             knowledge = _extended(belief, knowledge, pool[list(fresh.values())].astype(float), size)
             taken.update(pack(knowledge.rows[-size:] > 0))
+    return knowledge.rows[len(known) :] > 0
+
+
+def choose_among(
+    belief: Belief, known: Coalitions, pool: Coalitions, count: int, prices: Floats
+) -> Coalitions:
+    """The same from one pool of new coalitions, taking first those that reduce it most for their price."""
+    knowledge = _extended(belief, _Knowledge.of(belief, known), pool.astype(float), count, prices)
     return knowledge.rows[len(known) :] > 0
 
 
@@ -100,7 +110,9 @@ def _largest(scores: Floats, counts: Integers, tolerances: Floats) -> Coalitions
     return np.asarray(above | tied & (tied.cumsum(axis=1) <= counts - above.sum(axis=1, keepdims=True)))
 
 
-def _extended(belief: Belief, knowledge: _Knowledge, pool: Floats, count: int) -> _Knowledge:
+def _extended(
+    belief: Belief, knowledge: _Knowledge, pool: Floats, count: int, prices: Floats | float = 1.0
+) -> _Knowledge:
     own, direct = belief.own(pool)
     shared = knowledge.whiten(belief.between(knowledge.rows, pool))
     covariance = belief.between(pool, pool) + np.diag(own) - shared.T @ shared
@@ -109,7 +121,7 @@ def _extended(belief: Belief, knowledge: _Knowledge, pool: Floats, count: int) -
     columns, explained = np.zeros((count, len(pool))), np.zeros((count, pool.shape[1]))
     picks: list[int] = []
     for k in checkpointed(range(count)):
-        scores = gains / np.maximum(variances, own)
+        scores = gains / np.maximum(variances, own) / prices
         scores[picks] = -np.inf
         picks.append(pick := int(np.argmax(scores >= (best := scores.max()) - _TIE * abs(best))))
         spread = np.sqrt(max(variances[pick], own[pick]))

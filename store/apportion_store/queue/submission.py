@@ -102,7 +102,7 @@ def _new_job(connection: Connection, submission: Submission, turn: int, rows: Ro
         "model": f"{plan.config.backend.kind}:{plan.config.backend.model_id}",
         "estimand": plan.config.explanation.estimand,
         "estimator": plan.estimator,
-        "planned": plan.evaluations,
+        "planned": plan.evaluations + plan.guide_evaluations,
         "evaluated": 0,
         "created_at": now,
         "deadline_at": submission.deadline_seconds and now + submission.deadline_seconds,

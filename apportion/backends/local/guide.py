@@ -1,0 +1,158 @@
+"""The model with frozen keys: a stand-in that computes only the end of the prompt and the answers.
+
+Each token's keys are frozen in three contexts, which costs under three passes. In a coalition, a present
+token gets a blend of the three, turned to its new position.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, pairwise
+from weakref import ref
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from apportion.backends.base import Scores, Stream
+from apportion.backends.local.attention import Indices
+from apportion.backends.local.frozen_attention import Context, FrozenAttention, Tail
+from apportion.backends.local.network import rotate
+from apportion.backends.local.runner import Query, Working
+from apportion.backends.local.stretches import ALONE, ALTERNATE, CONTEXTS, FULL, Stretches
+from apportion.backends.local.tree_runner import TreeRunner
+from apportion.backends.marks import FIXED, LIVE_PROMPT_TOKENS
+from apportion.games.estimator import Coalitions
+
+_SHORTLIST, _SHORTLIST_PER_TOKEN = 2048, 16
+_LOGIT_ROWS = 128
+
+
+class FrozenKeys:
+    def __init__(
+        self, runner: TreeRunner, prompt: list[int], owners: Indices, answers: Sequence[list[int]]
+    ) -> None:
+        self._runner, self._network, self._answers = runner, runner.network, answers
+        after_players = int(np.flatnonzero(owners != FIXED).max(initial=-1)) + 1
+        frozen = min(max(after_players, len(prompt) - LIVE_PROMPT_TOKENS), len(prompt) - 1)
+        self.tokens, self._live = prompt[:frozen], prompt[frozen:]
+        self._stretches = Stretches(owners[:frozen])
+        network, weight = self._network, self._network.head.weight
+        self._bank = weight.new_empty(
+            len(network.layers), len(CONTEXTS) * frozen, 2 * network.key_heads * network.head_size
+        )
+        self._rotation = network.rotation(torch.arange(frozen + 8, device=weight.device))
+        self._tail = _tail(self._live, answers, weight.device)
+        self._targets = torch.tensor([token for answer in answers for token in answer], device=weight.device)
+        self._rivals: Tensor | None = None
+
+    def _freeze(self) -> Working[Tensor]:
+        """Fill the bank, and return the output head's rows for the tokens that compete with the answers'."""
+        stretches, tokens = self._stretches, np.array(self.tokens)
+        played, everything = stretches.played, np.arange(len(tokens))
+        skeleton = stretches.tokens_with(played[:0])
+        # Each run is a context, the tokens that stand in it, and how many of them it leaves out of the bank.
+        runs = [(FULL, everything, 0), (ALONE, skeleton, 0)]
+        runs += [(ALTERNATE, stretches.tokens_with(played[first::2]), 0) for first in (0, 1)]
+        for own in (np.flatnonzero(stretches.of_token == stretch) for stretch in played):
+            before = skeleton[skeleton < own[0]]
+            runs.append((ALONE, np.concatenate([before, own]), len(before)))
+        numbers, queries = [], []
+        for number, (_, kept, _) in enumerate(runs):
+            # The full and the empty prompt go on into the answers.
+            endings = (
+                [(self._live + one[:-1], len(one)) for one in self._answers] if number < 2 else [([], 1)]
+            )
+            for ending, wanted in endings if len(kept) or number < 2 else ():
+                numbers.append(number)
+                queries.append(Query(tokens[kept].tolist() + ending, wanted))
+
+        predicting = []
+        for tree, leaves in self._runner.leaves(queries):
+            rows, slots, positions = [], [], []
+            for leaf in leaves:
+                context, kept, skipped = runs[numbers[leaf.number]]
+                rows.append(context * len(tokens) + kept[skipped:])
+                slots.append(leaf.path[skipped : len(kept)])
+                positions.append(np.arange(skipped, len(kept)))
+                predicting += [leaf.states] if numbers[leaf.number] < 2 else []
+            if leaves:
+                self._store(tree.read(np.concatenate(slots)), np.concatenate(rows), np.concatenate(positions))
+            yield []
+        return (yield from self._shortlist(torch.cat(predicting)))
+
+    def keys_values(self, length: int) -> Iterator[Tensor]:
+        """For each layer, the true keys and values of the full prompt's first tokens."""
+        for layer in self._bank:
+            stored = (
+                layer[FULL * len(self.tokens) :][:length].unflatten(1, (-1, self._network.head_size)).clone()
+            )
+            if self._rotation:
+                rotate(stored[:, : self._network.key_heads], self._rotation.at(slice(length)))
+            yield stored
+
+    def score(self, coalitions: Coalitions) -> Stream[Scores]:
+        if self._rivals is None:
+            self._rivals = yield from self._freeze()
+            self._runner.known = ref(self)
+        tuning, stretches, live = self._runner.tuning, self._stretches, len(self._tail.tokens)
+        sizes = stretches.present(coalitions) @ np.bincount(
+            stretches.of_token, minlength=len(stretches.owners)
+        )
+        side_by_side = max(1, tuning.guide_keys // (len(self.tokens) + live))
+        order = np.argsort(sizes, kind="stable")
+        for batch in np.array_split(order, min(len(order), -(-len(order) * live // tuning.pass_tokens))):
+            contexts = list(self._contexts(coalitions[batch]))
+            groups = [contexts[at : at + side_by_side] for at in range(0, len(batch), side_by_side)]
+            attention = FrozenAttention(self._network, self._bank, self._rotation, self._tail, groups)
+            states = yield from self._network.forward(attention)
+            yield list(zip(batch.tolist(), self._read_out(states, self._rivals), strict=True))
+
+    def _store(self, layers: Iterator[Tensor], rows: Indices, positions: Indices) -> None:
+        at = torch.from_numpy(rows).to(self._bank.device)
+        back = self._rotation and self._rotation.at(torch.from_numpy(positions).to(at)).inverse()
+        for table, keys_values in zip(self._bank, layers, strict=True):
+            if back:
+                rotate(keys_values[:, : self._network.key_heads], back)
+            table[at] = keys_values.flatten(1)
+
+    def _shortlist(self, states: Tensor) -> Working[Tensor]:
+        """Those tokens hold nearly all probability, and spare most of the work of the output head."""
+        head = self._network.head.weight
+        mass = torch.zeros(len(head), device=head.device)
+        for rows in torch.split(states, _LOGIT_ROWS):
+            mass += torch.cat(list(self._runner.logits(rows)), dim=1).softmax(dim=1).sum(dim=0)
+            yield []
+        mass[self._targets] = torch.inf
+        count = min(len(head), _SHORTLIST + _SHORTLIST_PER_TOKEN * len(self._targets))
+        return head[mass.topk(count).indices]
+
+    def _contexts(self, coalitions: Coalitions) -> Iterator[Context]:
+        stretches = self._stretches
+        for present, blend in zip(stretches.present(coalitions), stretches.blends(coalitions), strict=True):
+            kept = np.flatnonzero(present[stretches.of_token])
+            yield Context(
+                kept[:, None] + len(self.tokens) * np.array(CONTEXTS), blend[stretches.of_token[kept]]
+            )
+
+    def _read_out(self, states: Tensor, shortlist: Tensor) -> list[Scores]:
+        head = self._network.head
+        rivals = head._replace(weight=shortlist)
+        totals = torch.cat(
+            [rivals(rows).float().logsumexp(dim=1) for rows in torch.split(states, _LOGIT_ROWS)]
+        )
+        by_coalition = states.view(-1, len(self._targets), states.shape[1]).float()
+        logprobs = (by_coalition * head.weight[self._targets]).sum(dim=2) - totals.view(len(by_coalition), -1)
+        cuts = list(pairwise(accumulate(map(len, self._answers), initial=0)))
+        return [Scores([row[start:end] for start, end in cuts]) for row in logprobs.tolist()]
+
+
+def _tail(live: list[int], answers: Sequence[list[int]], device: torch.device) -> Tail:
+    tokens, depths, branches, wanted = list(live), list(range(len(live))), [-1] * len(live), []
+    for branch, answer in enumerate(answers):
+        # An answer's last token is predicted but never read.
+        wanted += [len(live) - 1, *range(len(tokens), len(tokens) + len(answer) - 1)]
+        tokens += answer[:-1]
+        depths += range(len(live), len(live) + len(answer) - 1)
+        branches += [branch] * (len(answer) - 1)
+    of = torch.tensor(branches, device=device)
+    visible = ((of[:, None] == of) | (of == -1)).tril()
+    return Tail(of.new_tensor(tokens), of.new_tensor(depths), visible, of.new_tensor(wanted))

@@ -1,0 +1,75 @@
+"""From the guide's and the real payoffs to values. Any change to the output is a new version."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from apportion.games.aggregators import Floats, ShapleyAggregator
+from apportion.games.estimator import Coalitions, Estimate, Evidence, Task
+from apportion.games.guided.discrepancy import Correction, FittedGuide, correct
+from apportion.games.surrogate import conclusion as surrogate
+from apportion.games.surrogate.frame import frame_of
+from apportion.games.surrogate.ranking import top_k_probability
+from apportion.games.surrogate.sampling import MOST_DESIGNED
+from apportion.games.surrogate.threads import single_threaded
+from apportion.games.toolbox.intervals import REACH
+from apportion.games.toolbox.observed import observations
+from apportion.games.toolbox.unseen import Unseen
+
+SURROGATE_VERSION = surrogate.VERSIONS[1]
+
+
+def enough_alone(n: int) -> int:
+    """The real evaluations past which a guide adds nothing, and `surrogate` takes over."""
+    return min(max(n + 2, min(4 * n, 1024)), MOST_DESIGNED, 2**n)
+
+
+def fit_guide(task: Task) -> FittedGuide:
+    """With no guide, or one that no player moves, the real payoffs have to say everything."""
+    if not (task.guide and observations(task.n, task.guide.total, task.guide.rounds)[1].any()):
+        return FittedGuide(lambda coalitions: np.zeros(len(coalitions)), np.zeros(task.n), np.zeros(task.n))
+    fitted = surrogate.Surrogate.of(task, task.guide, SURROGATE_VERSION)
+    scale = fitted.scale
+    return FittedGuide(
+        lambda some: scale * fitted.mean(some), scale * fitted.fit.values, scale * fitted.errors
+    )
+
+
+@dataclass(frozen=True)
+class Guided:
+    """The corrected guide. Its numbers are in units of `scale`."""
+
+    known: Coalitions
+    correction: Correction
+    scale: float
+
+    @classmethod
+    def of(cls, task: Task, guide: FittedGuide, evidence: Evidence) -> "Guided":
+        known, payoffs = observations(task.n, evidence.total, evidence.rounds)
+        scale = float(np.ptp(payoffs)) / 4
+        # Payoffs that have never moved say that the guide is wrong, and leave the design its scale.
+        unit = scale or float(np.abs(guide.values).max()) or 1.0
+        scaled = FittedGuide(
+            lambda some: guide.payoffs(some) / unit, guide.values / unit, guide.errors / unit
+        )
+        return cls(known, correct(frame_of(task.n, task.aggregator), scaled, known, payoffs / unit), scale)
+
+    @property
+    def errors(self) -> Floats:
+        prior = self.correction.prior
+        return np.hypot(self.correction.errors, prior.slope * prior.guide.errors)
+
+
+@single_threaded()
+def conclude(task: Task, evidence: Evidence) -> Estimate:
+    known, _ = observations(task.n, evidence.total, evidence.rounds)
+    if len(known) >= enough_alone(task.n):
+        return surrogate.conclude(replace(task, guide=None), evidence, SURROGATE_VERSION)
+    guided = Guided.of(task, fit_guide(task), evidence)
+    values, errors = guided.scale * guided.correction.values, guided.scale * guided.errors
+    if not guided.scale:
+        errors = np.full(task.n, Unseen(1.0, *known.shape).error())
+    if isinstance(task.aggregator, ShapleyAggregator):
+        values += (evidence.total - values.sum()) / task.n
+    intervals = np.column_stack([values - REACH * errors, values + REACH * errors])
+    return Estimate(values, errors, intervals, top_k_probability(values, errors, task.top_k))
