@@ -8,9 +8,9 @@ from apportion.games.aggregators import Floats, ShapleyAggregator
 from apportion.games.estimator import Coalitions, Estimate, Evidence, Task
 from apportion.games.guided.discrepancy import Correction, FittedGuide, correct
 from apportion.games.surrogate import conclusion as surrogate
+from apportion.games.surrogate.conclusion import MOST_DESIGNED
 from apportion.games.surrogate.frame import frame_of
 from apportion.games.surrogate.ranking import top_k_probability
-from apportion.games.surrogate.sampling import MOST_DESIGNED
 from apportion.games.surrogate.threads import single_threaded
 from apportion.games.toolbox.intervals import REACH
 from apportion.games.toolbox.observed import observations
