@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Any
 
-from fastapi import Depends, Request, Security
-from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer, SecurityScopes
+from fastapi import Request, Security
+from fastapi.security import HTTPBearer, SecurityScopes
+from fastapi.security.utils import get_authorization_scheme_param
 
 from apportion_app.problems import Forbidden, Unauthenticated
 from apportion_app.service import Arguments, Service, T
@@ -53,32 +54,28 @@ def live_caller(store: Store, credential: Credential) -> Caller:
     raise Unauthenticated("this key is unknown or revoked; ask the operator for another")
 
 
-bearer_key = HTTPBearer(
-    scheme_name="key", description="From admin.key, or from `apportion keys create`.", auto_error=False
-)
+class _KeyScheme(HTTPBearer):
+    async def __call__(self, request: Request, needed: SecurityScopes) -> Call:  # type: ignore[override]
+        call = await authenticated(request)
+        if lacking := set(needed.scopes) - call.caller.scopes:
+            raise Forbidden(f"this key lacks the scope {' and '.join(sorted(lacking))}; use one that has it")
+        return call
 
 
-async def authenticated(request: Request, bearer: HTTPAuthorizationCredentials | None) -> Call:
-    if bearer is None:
+_KEY = _KeyScheme(scheme_name="key", description="From admin.key, or from `apportion keys create`.")
+
+
+async def authenticated(request: Request) -> Call:
+    scheme, key = get_authorization_scheme_param(request.headers.get("authorization"))
+    if scheme.lower() != "bearer":
         raise Unauthenticated("send `Authorization: Bearer KEY`; the first key is in admin.key")
     service: Service = request.app.state.service
-    credential = Credential(key_digest(bearer.credentials.strip()))
+    credential = Credential(key_digest(key.strip()))
     caller = await service.look_up(live_caller, credential)
     request.scope["key_id"] = caller.key_id
     return Call(request, service, service.store, caller, credential)
 
 
-async def _authorized(
-    request: Request,
-    needed: SecurityScopes,
-    bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(bearer_key)],
-) -> Call:
-    call = await authenticated(request, bearer)
-    if lacking := set(needed.scopes) - call.caller.scopes:
-        raise Forbidden(f"this key lacks the scope {' and '.join(sorted(lacking))}; use one that has it")
-    return call
-
-
 def needs(*scopes: str) -> Any:
     """For `call: Annotated[Call, needs("read")]`. The spec lists the scopes."""
-    return Security(_authorized, scopes=scopes)
+    return Security(_KEY, scopes=scopes)

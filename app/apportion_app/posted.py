@@ -10,7 +10,7 @@ from pydantic import GetCoreSchemaHandler
 from pydantic_core import CoreSchema, core_schema
 
 from apportion.schema.parsing import Model, parse
-from apportion_app.auth import authenticated, bearer_key
+from apportion_app.auth import authenticated
 from apportion_app.problems import TooLarge
 
 
@@ -55,7 +55,7 @@ class PostedRoute(APIRoute):
         answer = super().get_route_handler()
 
         async def handle(request: Request) -> Response:
-            call = await authenticated(request, await bearer_key(request))
+            call = await authenticated(request)
             return await answer(
                 _Undecoded(request, await read_body(request, call.store.settings.max_body_bytes))
             )

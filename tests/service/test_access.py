@@ -104,17 +104,18 @@ def test_a_wait_or_a_stream_delivers_nothing_after_its_key_is_revoked(service, c
     key = service.key("read", "submit", tenant=client.tenant)
     caller, wait = service.client(key), {"Prefer": "wait=60"}
     job = service.submit(body := scripted_job(delay=600), client)
+    wait_until(lambda: service.journal(body))
     with ThreadPoolExecutor() as pool, caller.stream("GET", f"/v1/jobs/{job['id']}/events") as events:
         polls = [
             pool.submit(caller.get, f"/v1/jobs/{job['id']}{part}", headers=wait) for part in ("", "/result")
         ]
-        posted = pool.submit(caller.post, "/v1/jobs", json=scripted_job(delay=600), headers=wait)
+        posted = pool.submit(caller.post, "/v1/jobs", json=table_job(), headers=wait)
         wait_until(lambda: len(client.get("/v1/jobs").json()["items"]) == 2)
         revoke_key(service.store, key.split("_")[1])
-        service.hurry(body)
         assert [poll.result().status_code for poll in polls] == [401, 401]
         assert (posted.result().status_code, posted.result().json()["finished_at"]) == (202, None)
         assert b"succeeded" not in events.read()
+    service.hurry(body)
 
 
 def test_an_export_breaks_off_when_its_key_is_revoked(service, client, monkeypatch):

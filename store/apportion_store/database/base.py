@@ -1,7 +1,7 @@
 """What the store asks of a database."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 
 import sqlalchemy as sql
@@ -20,18 +20,9 @@ class Database(ABC):
     remote: bool
     """Whether any statement may have to wait for a network."""
 
-    @contextmanager
-    def read(self) -> Iterator[sql.Connection]:
-        """Each statement sees what was committed before it. Only an outage is raised as Unavailable."""
-        try:
-            with self.engine.connect() as connection:
-                yield connection
-        except sql.exc.TimeoutError as error:
-            raise Unavailable(UNAVAILABLE, "no free connection") from error
-        except sql.exc.DBAPIError as error:
-            if code := self._outage_code(error):
-                raise Unavailable(UNAVAILABLE, code) from error.orig
-            raise
+    def read(self) -> AbstractContextManager[sql.Connection]:
+        """Each statement sees what was committed before it."""
+        return self._using(self.engine.connect)
 
     @abstractmethod
     def write(self) -> AbstractContextManager[sql.Connection]:
@@ -48,6 +39,21 @@ class Database(ABC):
     @abstractmethod
     def scrub(self) -> None:
         """Leave no copy of overwritten rows in the files that the service owns."""
+
+    @contextmanager
+    def _using(
+        self, connect: Callable[[], AbstractContextManager[sql.Connection]]
+    ) -> Iterator[sql.Connection]:
+        """An outage is raised as Unavailable, and any other error as it is."""
+        try:
+            with connect() as connection:
+                yield connection
+        except sql.exc.TimeoutError as error:
+            raise Unavailable(UNAVAILABLE, "no free connection") from error
+        except sql.exc.DBAPIError as error:
+            if code := self._outage_code(error):
+                raise Unavailable(UNAVAILABLE, code) from error.orig
+            raise
 
     @abstractmethod
     def _outage_code(self, error: sql.exc.DBAPIError) -> str | None:

@@ -83,7 +83,7 @@ class PostgreSQL(Database):
 
     @contextmanager
     def write(self) -> Iterator[sql.Connection]:
-        with self.read() as connection, connection.begin():
+        with self._using(self.engine.begin) as connection:
             connection.exec_driver_sql(_BEGIN)
             yield connection
 

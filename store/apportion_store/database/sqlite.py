@@ -6,7 +6,8 @@ import sqlite3
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from functools import cached_property
 from pathlib import Path
 
 import sqlalchemy as sql
@@ -56,9 +57,19 @@ class SQLite(Database):
         with self._writer(), self.read() as connection:
             connection.exec_driver_sql("PRAGMA journal_mode = WAL").one()
 
+    def read(self) -> AbstractContextManager[sql.Connection]:
+        """The event loop's thread keeps a connection, as one from the pool costs as much as a read."""
+        if threading.current_thread() is threading.main_thread():
+            return self._using(lambda: nullcontext(self._main_reader))
+        return super().read()
+
+    @cached_property
+    def _main_reader(self) -> sql.Connection:
+        return self.engine.connect()
+
     @contextmanager
     def write(self) -> Iterator[sql.Connection]:
-        with self._writer(), self.read() as connection, connection.begin():
+        with self._writer(), self._using(self.engine.begin) as connection:
             connection.exec_driver_sql("BEGIN IMMEDIATE")
             yield connection
 
