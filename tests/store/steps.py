@@ -36,5 +36,5 @@ def reread(store, job):
 
 def work(store, job):
     """Run the job as a worker does, and return it as it then is."""
-    Shift(claim(store, job.number), [], threading.Event()).work()
+    Shift(claim(store, job.number), [], threading.Event(), step_aside=lambda: False).work()
     return reread(store, job)
