@@ -13,6 +13,11 @@ T = TypeVar("T")
 END_OF_TURN = "\0"
 """At the end of a text to score, it stands for the token that ends the model's turn. No request holds one."""
 
+
+class Continuation(str):
+    """An answer that runs on from its prompt's last character, so a tokenizer must put no space before it."""
+
+
 Stream = Iterator[list[tuple[int, T]]]
 """Chunks of (index of the prompt, result): every prompt once, in any order.
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from tokenizers import Tokenizer
 
-from apportion.backends.base import END_OF_TURN
+from apportion.backends.base import END_OF_TURN, Continuation
 from apportion.backends.chat_template import ChatTemplate
 from apportion.backends.marks import FIXED, unmark
 from apportion.backends.tokenizer_files import read_tokenizer
@@ -18,6 +18,8 @@ from apportion.prompts.plain import plain_answer, transcript
 
 # Added tokens such as <tool_call> steer a model without being flagged special. Runs of spaces do not.
 MARKUP = re.compile(r"<.+>|\[.+\]")
+# SentencePiece puts a space before a text. It goes to this character, which joins no token.
+_LEAD_IN = "\U0010fffd"
 
 
 class ChatTokenizer:
@@ -72,7 +74,7 @@ class ChatTokenizer:
         """The answer tokenized on its own. It has an end-of-turn token only for a final `END_OF_TURN`."""
         if answer.endswith(END_OF_TURN) and (end := self._controls.get(self._turn_end)):
             return [*self.answer_ids(answer[:-1]), end["id"]]
-        return self._real(self._tokenizer.encode(self.spell(answer), add_special_tokens=False).ids)
+        return self._real([token for token, _ in self._tokens(self.spell(answer))])
 
     def spell(self, answer: str) -> str:
         """The answer for a server that takes text."""
@@ -80,16 +82,25 @@ class ChatTokenizer:
 
     def answer_offsets(self, answer: str) -> list[int]:
         """The code point at which each of `answer_ids` starts."""
-        return [start for start, _ in self._tokenizer.encode(answer, add_special_tokens=False).offsets]
+        return [start for _, start in self._tokens(answer)]
 
     def answer_text(self, answer: Message) -> str:
         """A logged assistant message, tool calls included, as this model would have written it."""
         return self._template.answer(answer) if self._template else plain_answer(answer)
 
-    def decode(self, ids: Sequence[int]) -> str:
-        """Generated tokens as text, without the special ones."""
-        text: str = self._tokenizer.decode([self._alias_ids.get(token, token) for token in ids])
+    def decode(self, ids: Sequence[int], continuation: bool = False) -> str:
+        """Generated tokens as text, without the special ones. A continuation keeps its first space."""
+        lead_in = self._tokenizer.encode("a", add_special_tokens=False).ids if continuation else []
+        text: str = self._tokenizer.decode([*lead_in, *(self._alias_ids.get(token, token) for token in ids)])
+        text = text.removeprefix(self._tokenizer.decode(lead_in))
         return self._aliases.sub(lambda match: self._contents[int(match[1])], text)
+
+    def _tokens(self, answer: str) -> list[tuple[int, int]]:
+        """Each token, and the code point at which it starts."""
+        lead_in = _LEAD_IN if self._adds_space and isinstance(answer, Continuation) else ""
+        encoding = self._tokenizer.encode(lead_in + answer, add_special_tokens=False)
+        tokens = zip(encoding.ids, encoding.offsets, strict=True)
+        return [(token, start - len(lead_in)) for token, (start, _) in tokens if start >= len(lead_in)]
 
     def _template_for(self, conversation: Conversation) -> ChatTemplate | None:
         return None if conversation.continuation else self._template
@@ -114,6 +125,7 @@ class ChatTokenizer:
         self._alias_ids: dict[int, int] = {token["id"]: vocabulary[token["content"]] for token in added}
         self._real_ids = {alias: real for real, alias in self._alias_ids.items() if alias != real}
         marked = self._tokenizer.encode("a")
+        self._adds_space = any(token.startswith(("▁", "Ġ")) for token in marked.tokens)
         self._opening = marked.ids[: len(list(takewhile(bool, marked.special_tokens_mask)))]
         self._tokenizer.post_processor = None  # It trims spaces from offsets.
 

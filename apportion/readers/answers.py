@@ -1,5 +1,6 @@
 """Which answer of a log is explained, and what came before it."""
 
+from itertools import islice
 from typing import Any
 
 from apportion.errors import RequestError
@@ -78,11 +79,11 @@ def _same(these: list[Draft], those: list[Draft]) -> bool:
     return list(map(gist, these)) == list(map(gist, those))
 
 
-def assistant_indices(items: list[Node]) -> list[int]:
-    entries = (find_entry(item.decoded()) for item in items)
-    return [index for index, entry in enumerate(entries) if entry and entry.role == "assistant"]
+def last_assistant_indices(items: list[Node], count: int) -> list[int]:
+    entries = ((index, find_entry(items[index].decoded())) for index in reversed(range(len(items))))
+    return sorted(islice((index for index, entry in entries if entry and entry.role == "assistant"), count))
 
 
 def _valid_indices(items: list[Node]) -> str:
-    indices = ", ".join(map(str, assistant_indices(items)[-10:]))
+    indices = ", ".join(map(str, last_assistant_indices(items, 10)))
     return f"use the index of an assistant message, such as {indices}" if indices else "remove it"

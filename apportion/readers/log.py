@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from apportion.prompts.conversation import Conversation, Message
 from apportion.readers import langfuse
-from apportion.readers.answers import INDEX, assistant_indices, drafts_through_answer
+from apportion.readers.answers import INDEX, drafts_through_answer, last_assistant_indices
 from apportion.readers.messages import Draft, Drafter, linked
 from apportion.readers.node import MOST_ITEMS, Node
 from apportion.readers.pieces import Slot
@@ -98,7 +98,8 @@ def _notes(
             f"The response has {choices} choices, and the first is explained. "
             f"Set `{INDEX}` to {len(items) + 1} for the second."
         )
-    if answer is None and (earlier := assistant_indices(items)):
+    unanswered = answer is None and any(draft.role == "assistant" for draft in prompt)
+    if unanswered and (earlier := last_assistant_indices(items, 1)):
         notes.append(
             "The log does not end with an answer, so a generated one is explained. "
             f"To explain its last assistant message, set `{INDEX}` to {earlier[-1]}."

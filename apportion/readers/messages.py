@@ -18,9 +18,9 @@ _BOOKKEEPING = {"finish_reason", "timestamp", "created_at", "index", "weight", "
 
 
 def find_entry(message: Node) -> Entry | None:
-    # Each format gets a node of its own, so that a look leaves no key marked as read.
-    entries = (module.entry(message.holding(message.value)) for module in _FORMATS)
-    return next(filter(None, entries), None)
+    # A node of its own, so that a look leaves no key marked as read.
+    message = message.holding(message.value)
+    return next(filter(None, (module.entry(message) for module in _FORMATS)), None)
 
 
 def read_entry(message: Node) -> Entry:
@@ -90,13 +90,13 @@ class Drafter:
         pieces: list[Content] = []
         for part in entry.parts:
             pieces += read_content(part, entry.role == "tool") if isinstance(part, Node) else [part]
-        unread = entry.source.unread().keys() - _BOOKKEEPING
-        if unread and not pieces:
-            key = min(unread, key=lambda key: -len(entry.source.holding(entry.source.get(key)).as_text()))
-            cause = f"this message has no content, but has `{key[:40]}`"
-            raise entry.source.error(f"{cause}; if that is its text, rename it to `content`")
-        refuse_lost_text([entry.source])
-        self.ignored.update(entry.source.unread())
+        if unread := entry.source.unread():
+            if not pieces and (others := [key for key in unread if key not in _BOOKKEEPING]):
+                longest = max(others, key=lambda key: len(unread[key].as_text()))
+                cause = f"this message has no content, but has `{longest[:40]}`"
+                raise entry.source.error(f"{cause}; if that is its text, rename it to `content`")
+            refuse_lost_text([entry.source])
+            self.ignored.update(unread)
         return list(_run_on(pieces)) if entry.runs_on else pieces
 
 

@@ -12,7 +12,7 @@ from apportion import facts
 from apportion.answers.claims import Claim, find_claims
 from apportion.answers.explained import Answer, Explained, as_compared
 from apportion.answers.reading import AnswerReader
-from apportion.backends.base import LanguageModel, Stream
+from apportion.backends.base import Continuation, LanguageModel, Stream
 from apportion.backends.declarations import Ability, Declaration
 from apportion.backends.loading import keeping
 from apportion.catalog import Encoders
@@ -92,7 +92,7 @@ class ConversationEvaluator(Evaluator[LanguageModel]):
         self._calls = ModelCalls(self, game.config.generation, game.prompt)
         self.explained = game.reader.explained(ledger.once(facts.ANSWER, self._find_answer))
         self._answer = self.explained.answer["text"]
-        self.scored = game.valuation.scored(self.explained)
+        self.scored = [self._to_score(text) for text in game.valuation.scored(self.explained)]
         self._encoders = {name for one in game.valuation.summands if (name := one.function.encoder)}
         self._by_prompt: dict[bytes, Output] = {}
 
@@ -157,7 +157,7 @@ class ConversationEvaluator(Evaluator[LanguageModel]):
         if game.logged:
             text = self.model.answer_text(game.logged)
         elif labels := game.valuation.labels:
-            ended = [label + game.reader.turn_end for label in labels]
+            ended = [self._to_score(label + game.reader.turn_end) for label in labels]
             scored = self._calls.of_full_prompt(_SCORE, ended)
             text = labels[int(np.argmax([sum(logprobs) for logprobs in scored["logprobs"]]))]
         else:
@@ -167,10 +167,13 @@ class ConversationEvaluator(Evaluator[LanguageModel]):
             raise BackendError("the model's answer to the full prompt is empty; give the answer to explain")
         answer = game.reader.read(text, self.model.answer_text)
         if Ability.SCORE in game.valuation.needs:
-            answer["token_offsets"] = self.model.token_offsets(Explained(answer).text)
+            answer["token_offsets"] = self.model.token_offsets(self._to_score(Explained(answer).text))
         if cut_off:
             answer["cut_off"] = True
         return answer
+
+    def _to_score(self, text: str) -> str:
+        return Continuation(text) if self.game.prompt.continuation else text
 
     def _outputs(self, coalitions: Coalitions) -> Stream[Output]:
         inherited = self.ledger.get(facts.INHERITED) or {}

@@ -105,9 +105,8 @@ class LocalModel:
                 tokens = [token for token in completion.tokens if token not in self._stops]
                 kept = completion.logprobs[: max(1, len(tokens))] if logprobs else None
                 cut_off = len(tokens) == len(completion.tokens)
-                generations.append(
-                    (number, Generation(self._tokenizer.decode(tokens), kept, cut_off=cut_off))
-                )
+                text = self._tokenizer.decode(tokens, prompts[number].continuation)
+                generations.append((number, Generation(text, kept, cut_off=cut_off)))
             yield generations
 
     def guide(self, marked: Conversation, answers: Sequence[str]) -> Guide | None:
