@@ -23,6 +23,7 @@ from apportion.subjects.table import TableSubject
 FIELD = "config.explanation"
 DEFAULT_TOP_K = 3
 MOST_THEME_MEMBERS = 100_000
+NO_UNIONS = "No two players share a document, so their Owen values are their Shapley values."
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ class Plan:
     def notes(self) -> list[str]:
         notes = [*self.subject.notes, *filter(None, [self.estimator.caveat])]
         if self.task.aggregator == OwenAggregator():
-            notes.append("No two players share a document, so their Owen values are their Shapley values.")
+            notes.append(NO_UNIONS)
         return notes
 
     def summary(self) -> PlanSummary:

@@ -47,8 +47,10 @@ class Ledger:
     Lines reach the sink after every chunk of evaluations and every fact, so that nothing paid for is lost.
     """
 
-    def __init__(self, lines: Iterable[bytes] = (), sink: Sink | None = None) -> None:
+    def __init__(self, lines: Iterable[bytes] = (), sink: Sink | None = None, *, brief: bool = False) -> None:
+        """`brief` reads the lines without their outputs and rounds, which are most of their size."""
         self.rounds: list[Draws] = []
+        self.drawn: set[bytes] = set()
         self.payoffs: dict[bytes, float] = {}
         self.outputs: dict[bytes, Any] = {}
         self.parts: dict[str, Ledger] = {}
@@ -59,15 +61,18 @@ class Ledger:
         self._pending: list[bytes] = []
         for line in lines:
             record = json.loads(line)
-            reduce(Ledger.part, record["part"].split("/") if "part" in record else (), self)._read(record)
+            reduce(Ledger.part, record["part"].split("/") if "part" in record else (), self)._read(
+                record, brief
+            )
 
     def add_round(self, draws: Draws) -> None:
         self.rounds.append(draws)
+        self.drawn.update(keys := pack(draws.coalitions))
         if self._sink:
             self._write(
                 type="round",
                 players=draws.coalitions.shape[1],
-                coalitions=[key.hex() for key in pack(draws.coalitions)],
+                coalitions=[key.hex() for key in keys],
                 notes={name: note.tolist() for name, note in draws.notes.items()},
             )
 
@@ -119,10 +124,12 @@ class Ledger:
         """Give the sink what is new, if only the chance to stop the run."""
         if self._sink:
             lines, self._pending = self._pending, []
-            self._sink(lines, self._held())
+            self._sink(lines, self.evaluated)
 
-    def _held(self) -> int:
-        return len(self.payoffs) + sum(part._held() for part in self.parts.values())
+    @property
+    def evaluated(self) -> int:
+        """How many coalitions it holds, with those of its parts."""
+        return len(self.payoffs) + sum(part.evaluated for part in self.parts.values())
 
     def add_usage(self, counts: Mapping[str, int]) -> None:
         """Count tokens and calls here, so that the totals survive a change of worker."""
@@ -140,7 +147,7 @@ class Ledger:
         line = json.dumps(record | self._tag, separators=(",", ":"), allow_nan=False)
         self._pending.append(line.encode() + b"\n")
 
-    def _read(self, record: dict[str, Any]) -> None:
+    def _read(self, record: dict[str, Any], brief: bool) -> None:
         if record["type"] == "fact":
             self._facts.setdefault(record["name"], record["value"])
             return
@@ -148,8 +155,10 @@ class Ledger:
             self.usage.update(record["counts"])
             return
         keys = [bytes.fromhex(key) for key in record["coalitions"]]
-        if record["type"] == "round":
+        if record["type"] == "evaluations":
+            self._keep(keys, record["payoffs"], None if brief else record["outputs"])
+            return
+        self.drawn.update(keys)
+        if not brief:
             notes = {name: np.asarray(note) for name, note in record["notes"].items()}
             self.rounds.append(Draws(unpack(keys, record["players"]), notes))
-        else:
-            self._keep(keys, record["payoffs"], record["outputs"])

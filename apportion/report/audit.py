@@ -3,7 +3,7 @@
 import numpy as np
 
 from apportion.games.aggregators import Floats, ShapleyAggregator
-from apportion.games.driver import drawn_keys
+from apportion.games.driver import anchor_keys
 from apportion.games.estimator import Estimate, Estimator, Evidence, Task
 from apportion.games.estimators.exact import exact_values
 from apportion.games.ledger import Ledger
@@ -49,7 +49,7 @@ def audit_notes(checks: Audit) -> list[str]:
 
 def distinct_evaluations(n: int, ledger: Ledger) -> int:
     """Those that the estimator drew. The ledger may hold more, for curves or from a parent job."""
-    return len(set(drawn_keys(n, ledger)))
+    return len(ledger.drawn.union(anchor_keys(n)))
 
 
 def _dummies(table: Floats, n: int, tolerance: float) -> list[int]:

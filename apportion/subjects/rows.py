@@ -21,6 +21,8 @@ from apportion.schema.snapshot import Row
 from apportion.subjects.base import Cost, Evaluator, Subject
 
 _CELLS_IN_MEMORY = 2_000_000
+_CHARACTERS_PER_ROW = 1000
+_CHARACTERS_IN_MEMORY = 16_000_000
 
 
 class RowsSubject(Subject):
@@ -39,13 +41,18 @@ class RowsSubject(Subject):
         self.labels = [Label(text=f"{name} = {value}", name=name) for name, value in row.items()]
         self.row = np.array(list(row.values()), dtype=object)
         self.background = np.array([[other[name] for name in row] for other in background], dtype=object)
+        texts = [name for name, value in row.items() if isinstance(value, str)]
+        self.characters = sum(max(len(str(one[name])) for one in (row, *background)) for name in texts)
+        """Of the longest row that a coalition can make. Every background row gets a copy of a feature."""
 
     def cost(self, evaluations: int, passes: float | None = None) -> Cost:
         rows, limit = evaluations * len(self.background), self.catalog.limits.rows
-        if rows > limit:
+        weight = max(1, self.characters // _CHARACTERS_PER_ROW)
+        if rows * weight > limit:
+            long = f", whose text makes each count as {weight}" if weight > 1 else ""
             remedy = "give fewer background rows, or lower the budget"
             raise RequestError(
-                "snapshot.background", f"this needs {rows} predictions, over {limit}; {remedy}"
+                "snapshot.background", f"this needs {rows} predictions{long}, over {limit}; {remedy}"
             )
         return Cost(model_calls=rows)
 
@@ -76,13 +83,16 @@ class _RowsEvaluator(Evaluator[PredictionEndpoint]):
                 yield Chunk((start + complete).tolist(), means[complete].tolist())
 
     def _predict(self, rows: NDArray[np.object_]) -> Stream[Floats]:
-        model, subject = self.model, self._subject
-        if subject.rules == FIRST_RULES or not isinstance(self.declaration, PredictionModel):
-            return model.predict(subject.names, rows)
-        target = self.ledger.once(
-            facts.TARGET, lambda: self.only(model.find_target(subject.names, subject.row))
-        )
-        return model.predict(subject.names, rows, target)
+        model, subject, target = self.model, self._subject, None
+        if subject.rules != FIRST_RULES and isinstance(self.declaration, PredictionModel):
+            target = self.ledger.once(
+                facts.TARGET, lambda: self.only(model.find_target(subject.names, subject.row))
+            )
+        # These rows share their texts, but each request to the server spells them out.
+        step = max(1, _CHARACTERS_IN_MEMORY // max(1, subject.characters))
+        for start in range(0, len(rows), step):
+            for batches in model.predict(subject.names, rows[start : start + step], target):
+                yield [(start + first, batch) for first, batch in batches]
 
 
 def _check_row(row: Row, columns: list[str], like: Row, numbers_only: bool, field: str) -> None:

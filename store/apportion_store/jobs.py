@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from io import BytesIO
 from typing import Any, Literal, NamedTuple, get_args
 
 from pydantic_core import from_json
@@ -126,8 +127,8 @@ def read_part(store: Store, job: Job, part: Part) -> bytes:
         return part_of(connection, job, part)
 
 
-def split_lines(chunks: Iterable[bytes]) -> list[bytes]:
-    return [line for chunk in chunks for line in chunk.splitlines(keepends=True)]
+def split_lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    return (line for chunk in chunks for line in BytesIO(chunk))
 
 
 @dataclass(frozen=True)

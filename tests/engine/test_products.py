@@ -2,10 +2,14 @@
 
 import json
 
+import numpy as np
 import pytest
 
+from apportion import explain
+from apportion.catalog import Limits
 from apportion.games.ledger import Ledger
 from apportion.provenance import provenance
+from tests.backends.test_prediction import declared, endpoint, rows
 from tests.engine.builders import REAL, assistant, chat, plan, refusal
 
 WORDS = [f"w{index}" for index in range(1000)]
@@ -48,3 +52,14 @@ def test_what_is_too_long_is_refused(settings, field):
         refusal(chat("a b", assistant("yes"), backend=REAL, **settings)).field
         == f"config.explanation.{field}"
     )
+
+
+def test_long_text_features_go_out_a_few_rows_at_a_time_and_count_against_the_limit(monkeypatch):
+    monkeypatch.setattr("apportion.subjects.rows._CHARACTERS_IN_MEMORY", 20_000)
+    request = rows({"text": "x" * 5000, "n": 1}, *({"text": "", "n": index} for index in range(9)))
+    with endpoint(lambda text, n: np.char.str_len(text) + n) as server:
+        catalog = declared(server.url)
+        assert explain(request, catalog).values == pytest.approx([5000, -3])
+    assert max(len(json.dumps(body)) for body in server.bodies) < 21_000
+    catalog.limits = Limits(rows=100)
+    assert "36 predictions, whose text makes each count as 5" in refusal(request, catalog).message

@@ -79,6 +79,12 @@ def test_the_ledger_writes_the_format_that_it_reads():
     assert lines == STORED[:3]
 
 
+def test_a_brief_ledger_counts_the_same_without_outputs_and_rounds():
+    whole, brief = Ledger(STORED), Ledger(STORED, brief=True)
+    assert (brief.drawn, brief.payoffs) == (whole.drawn, whole.payoffs)
+    assert (brief.drawn, brief.rounds, brief.outputs) == ({b"\x01", b"\x06"}, [], {})
+
+
 def test_a_part_keeps_its_own_game_among_the_same_lines():
     lines, counts = [], []
     ledger = Ledger(sink=lambda new, count: (lines.extend(new), counts.append(count)))

@@ -31,7 +31,7 @@ class Attempt:
     def load_ledger(self) -> list[bytes]:
         """The lines to resume from. Call it before `commit`."""
         self.chunks = list(read_ledger(self.store, self.job))
-        return split_lines(self.chunks)
+        return list(split_lines(self.chunks))
 
     def commit(self, lines: Sequence[bytes], evaluated: int) -> None:
         chunk = b"".join(lines)

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -12,7 +13,15 @@ from apportion_store.archive.chain import append_record
 from apportion_store.archive.manifests import draft_statement
 from apportion_store.core import Store
 from apportion_store.errors import Fenced
-from apportion_store.jobs import FinalStatus, Job, get_job, read_part, update_job
+from apportion_store.jobs import (
+    FinalStatus,
+    Job,
+    StoredLedger,
+    get_job,
+    read_part,
+    split_lines,
+    update_job,
+)
 from apportion_store.queue.attempts import Attempt, seize
 from apportion_store.tables import contents, ledger_chunks, line
 from apportion_store.tenants import lock_tenant, update_tenant
@@ -36,13 +45,13 @@ def failure(code: ErrorCode, message: str) -> Outcome:
     return Outcome("failed", error_code=code, error_message=message)
 
 
-def finish(attempt: Attempt, outcome: Outcome, ledger: Ledger) -> None:
+def finish(attempt: Attempt, outcome: Outcome, ledger: Ledger, chunks: StoredLedger | None = None) -> None:
     """`ledger` holds what `attempt` has stored. Raises Fenced if the job is no longer this attempt's."""
     store, secret = attempt.store, attempt.job.secret
     message = outcome.error_message.encode(errors="replace")
     changes = {
         "status": outcome.status,
-        "evaluated": len(ledger.payoffs),
+        "evaluated": ledger.evaluated,
         "finished_at": time.time(),
         "error_code": outcome.error_code,
         "error_message": secret.encrypt(message) if message else None,
@@ -50,7 +59,11 @@ def finish(attempt: Attempt, outcome: Outcome, ledger: Ledger) -> None:
     job = attempt.job._replace(**changes)  # type: ignore[arg-type]
     request, plan = read_part(store, job, "request"), read_part(store, job, "plan")
     summary = PlanSummary.model_validate_json(plan)
-    files = {"request.json": [request], "plan.json": [plan], "ledger.jsonl": attempt.chunks}
+    files: dict[str, Iterable[bytes]] = {
+        "request.json": [request],
+        "plan.json": [plan],
+        "ledger.jsonl": chunks or attempt.chunks,
+    }
     if outcome.result:
         files["result.json"] = [outcome.result]
     statement = draft_statement(job, summary, ledger, files)
@@ -71,7 +84,8 @@ def finish(attempt: Attempt, outcome: Outcome, ledger: Ledger) -> None:
 
 
 def finish_seized(attempt: Attempt, outcome: Outcome) -> None:
-    finish(attempt, outcome, Ledger(attempt.load_ledger()))
+    chunks = StoredLedger(attempt.store, attempt.job)
+    finish(attempt, outcome, Ledger(split_lines(chunks), brief=True), chunks)
 
 
 def cancel(store: Store, job: Job) -> Job:
