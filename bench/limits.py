@@ -82,6 +82,10 @@ def words(count):
     return " ".join(f"w{index}" for index in range(count))
 
 
+def unguided(players):
+    return scripted_job(words(players), explanation={"budget": {"per_player": 16}})
+
+
 def on(model, text, answer="Yes.", **explanation):
     messages = [{"role": "user", "content": text}, {"role": "assistant", "content": answer}]
     config = {"backend": {"model_id": model}, "explanation": {"players": "tokens", **explanation}}
@@ -107,8 +111,9 @@ def grouped(themes):
 CANCELED = {
     "a server that sends a byte a second": (lambda: on("dripping", words(8)), 0),
     "a 429 with Retry-After: 60": (lambda: on("busy", words(8)), 0),
-    "auto at 2,000 players, designing": (lambda: scripted_job(words(2000)), 0),
-    "auto at 2,000 players, fitting": (lambda: scripted_job(words(2000)), 0.025),
+    "auto at 2,000 players, guided": (lambda: scripted_job(words(2000)), 0),
+    "auto at 2,000 players, designing": (lambda: unguided(2000), 0),
+    "auto at 2,000 players, fitting": (lambda: unguided(2000), 0.025),
     "citations of 600 sentences": (
         lambda: on("scoring", words(60), " ".join(f"It is {index}." for index in range(600)), citations=True),
         0.99,
@@ -141,7 +146,7 @@ CANCELED = {
 # Each runs to its end, and is then read in every way.
 READ = {
     "1,000 themes of 2,000 players": lambda: grouped({f"g{index}": ["a"] * 100 for index in range(1000)}),
-    "auto at 150 players": lambda: scripted_job(words(150)),
+    "auto at 150 players": lambda: unguided(150),
     "the largest ledger: 131,072 evaluations of 2,000 players": lambda: mock_job(
         "a " * 2000, {"players": "tokens", "estimator": "permutation", "budget": {"evaluations": 131_072}}
     ),
@@ -176,6 +181,8 @@ class Bench:
         response = self.service.admin.post("/v1/jobs", content=json.dumps(body, separators=(",", ":")))
         row["status"], row["answered in s"] = response.status_code, round(response.elapsed.total_seconds(), 1)
         assert response.status_code in (202, 422), response.text
+        if not response.is_success:
+            row["refusal"] = response.json()["detail"][:90]
         return response.is_success and response.json()
 
     def another_tenants_job(self):

@@ -33,6 +33,8 @@ from apportion.values.registry import Valuation
 
 _CHARACTERS_IN_MEMORY = 2_000_000
 _CHARACTERS_PER_MESSAGE = 30
+# Rendering more takes seconds, in which a job cannot be stopped.
+_MESSAGES_AT_ONCE = 50_000
 _ENCODED_AT_ONCE = 1_000_000
 _VALUED_AT_ONCE = 512
 _VALUED_AGAIN = 3
@@ -184,8 +186,9 @@ class ConversationEvaluator(Evaluator[LanguageModel]):
         in_reading_order = np.packbits(coalitions[:, self._renderer.reading_order], axis=1)
         rows = [row for row, key in enumerate(keys) if key.hex() not in inherited]
         rows.sort(key=lambda row: in_reading_order[row].tobytes(), reverse=True)
-        size = characters(self.game.prompt) + _CHARACTERS_PER_MESSAGE * len(self.game.prompt.messages)
-        step = max(64, _CHARACTERS_IN_MEMORY // size)
+        messages = len(self.game.prompt.messages)
+        size = characters(self.game.prompt) + _CHARACTERS_PER_MESSAGE * messages
+        step = max(min(64, _MESSAGES_AT_ONCE // messages), _CHARACTERS_IN_MEMORY // size, 1)
         for start in range(0, len(rows), step):
             window = rows[start : start + step]
             yield from self._distinct_prompts(window, self._renderer.render(coalitions[window]))
