@@ -32,7 +32,8 @@ def unwrapped(text: str) -> Iterator[Piece]:
         if len(spans) == 1:
             yield Piece(start, end, "prose")
             continue
-        lines = [text[slice(*span)] for span in spans]
+        # A quoted mail is wrapped like any other text.
+        lines = [text[slice(*span)].lstrip("> ") or ">" for span in spans]
         rows = _row_ends(lines)
         last_lines = rows or [*_hard_breaks(lines), len(lines)]
         for first, last in pairwise([0, *last_lines]):
@@ -52,7 +53,8 @@ def _row_ends(lines: Sequence[str]) -> list[int]:
         except csv.Error:
             continue
         widths = {width for width, _ in rows}
-        if len(widths) == 1 and min(widths) > 1 and len(rows) > 1 + spaced:
+        even = len(widths) == 1 or not (spaced or any(f"{delimiter} " in line for line in lines))
+        if even and min(widths) > 1 and len(rows) > 1 + spaced:
             return [end for _, end in rows]
     return []
 

@@ -22,6 +22,7 @@ _EDGE = 4
 _ENDING = regex.compile(
     r"(?P<stop>[\p{STerm}…]++)(?P<closing>[\"'\p{Pe}\p{Pf}*_`]*+)(?:\[\^?\w{1,12}\])*+(?P<space>\s*+)"
     r"|(?P<clause>(?<=\p{Thai}{12}) ++(?=\p{Thai}{12})"
+    r"|(?<=\)), (?=Document\()"
     # A few words that lead into a text are not part of its first sentence.
     r"|(?<=\b(?:following|this|these|below)(?: \w{1,20}){0,2}): ++(?=[\"“]?\p{Lu})"
     r"|: ++(?=[\"“«][^\"“”«»]{1,400}?\p{STerm}\s))"
@@ -36,7 +37,7 @@ _ABBREVIATION = regex.compile(
 )
 _LISTED_NUMBER = regex.compile(r"(?r): \d{1,2}")
 _TAIL = regex.compile(r"(?:\[\^?\w{1,12}\]|\W)*+")
-_CONTENT = regex.compile(r"[^\s!-/:-@\[-`{-~\p{Box_Drawing}\p{Pd}]")
+_CONTENT = regex.compile(r"[^\s!-/:-@\[-`{-~\p{Cf}\p{Box_Drawing}\p{Pd}]")
 _PAUSE = regex.compile(r"[,;:，、；]$")
 
 

@@ -21,6 +21,7 @@ from apportion.prompts.segmentation import trim
 from apportion.prompts.sentences import count_endings
 
 EMPTY_ARGUMENTS = ("", "{}")
+_LONGEST_TASK = 1000
 _MOST_SENTENCES = 20_000
 _INSTRUCTING = ("system", "developer")
 
@@ -71,19 +72,17 @@ class Outline:
         return None
 
     def _request(self, index: int) -> list[Unit]:
-        text, layout, messages = (
-            self.texts[index, None],
-            self._layouts[index, None],
-            self.conversation.messages,
-        )
-        short = layout.plain and len(text) <= SHORT_REQUEST
+        text, layout = self.texts[index, None], self._layouts[index, None]
+        messages = self.conversation.messages
+        acted_on = any(message.role == "tool" for message in messages[index:])
+        brief = len(text) <= SHORT_REQUEST and len(layout.units) <= FEW_SENTENCES
         # A short message is all request where the material is elsewhere.
-        if short and any(message.role == "tool" for message in messages[index:]):
-            return layout.units
-        if short and len(layout.units) <= FEW_SENTENCES and self._length >= 3 * len(text):
+        if layout.plain and (
+            (acted_on and len(text) <= _LONGEST_TASK) or (brief and self._length >= 3 * len(text))
+        ):
             return layout.units
         documents = [region for region, _ in self.documents((index, None))]
-        alone = len(messages) == 1
+        alone = acted_on or len(messages) == 1
         return find_request(text, Layout(layout.units, documents, layout.requests, layout.plain), alone)
 
     @cached_property

@@ -16,7 +16,7 @@ _SOURCE = (
 _NUMBERED = re.compile(
     rf"(?:^|(?<={BREAK}))[ \t]*+[-=#*]{{0,20}}+ ?"
     rf"(?P<name>\[(?:[a-z]{{1,10}}[ _:#]{{0,2}})?\d{{1,4}}\](?!\()"
-    rf"|{_SOURCE}[ _#]{{0,2}}[\[(]?\d{{1,4}}[\])]?(?= ?[:.(=*–-]|[ \t\r]*+$))"
+    rf"|{_SOURCE}[ _#]{{0,2}}[\[(]?(?:\d{{1,4}}|\b(?-i:[A-Z]))[\])]?(?= ?[:.(=*–-]|[ \t\r]*+$))"
     r"[:.]?[ *=–-]*+:?",
     re.I | re.M,
 )
@@ -24,8 +24,12 @@ _LABELLED = re.compile(
     rf"^[ \t]*+[-=*\[]{{0,5}} ?({_SOURCE}|title|url|file|content|from):[ \t*]*+(.*)", re.I | re.M
 )
 _INTRODUCED = re.compile(
-    rf"^[ \t#*]*+(?:\w++ ){{0,2}}{_SOURCE}s?(?: information)?[*]*+:[*]*+\s*+", re.I | re.M
+    rf"^[ \t#*]*+(?:(?:\w++ )?{_SOURCE}s?(?: information)?[*]*+:"
+    rf"|[\w ,]{{0,80}}\b{_SOURCE}s?\b[\w ]{{0,40}}:(?=[ \r]*+\n))[*]*+\s*+",
+    re.I | re.M,
 )
+_IN_A_LINE = re.compile(r"(?:^|(?<=[.!?:] ))(?P<name>\[\d{1,4}\]) (?=\w)", re.M)
+_LISTED = re.compile(r"^\d{1,4}[.)] (?=[^\n]{100})|\bDocument\((?=\w++=)", re.M)
 _CONCLUDED = re.compile(rf"^[ \t#*]*+(?:{REQUEST_NAMES}|answer|instructions?|rules)[*]*+:", re.I | re.M)
 _RULE = re.compile(r"^[ \t]*+(?:-{3,}|={3,}|\*{3,}|_{3,})[ \t\r]*+$", re.M)
 _TITLE = re.compile(r"[^\W\d][^\n]{0,80}\w")
@@ -36,8 +40,14 @@ _DEEPEST = 16
 
 
 def source_markers(text: str) -> list[re.Match[str]]:
-    """`[1]`, `Document 2:` and the like at the start of a line. They are markup."""
-    return _series(_NUMBERED, text)
+    """`[1]`, `Document 2:` and the like before a source. They are markup."""
+    markers = _series(_NUMBERED, text)
+    if len(markers) > 1:
+        return markers
+    # Within a line they are references, unless they count up from where the text or a label opens.
+    inline = _series(_IN_A_LINE, text)
+    counted = len(inline) > 1 and all(one["name"] == f"[{i}]" for i, one in enumerate(inline, 1))
+    return inline if counted and not text.endswith((". ", "! ", "? "), 0, inline[0].start()) else markers
 
 
 def context_label(text: str) -> list[Offsets]:
@@ -65,7 +75,7 @@ def laid_out(text: str, markers: Sequence[re.Match[str]], units: Sequence[Unit])
     introduced = _blocks(text, label.end(), min(end, _conclusion(text, label.start()))) if label else []
     if len(introduced) > 1 and not _RULE.search(text):
         return introduced
-    return _under_headings(text, units) or _between_rules(text) or introduced
+    return _under_headings(text, units) or _between_rules(text) or _listed(text) or introduced
 
 
 def choose(regions: Sequence[Region]) -> list[Region]:
@@ -121,10 +131,16 @@ def _conclusion(text: str, start: int) -> int:
 
 def _labelled(text: str) -> list[Region]:
     """Each opens with the same field, such as `Title:`."""
-    fields = [(one.start(), one[1].lower(), one[2]) for one in _series(_LABELLED, text)]
+    fields = [(one.start(), one[1].lower(), one[2].rstrip("]*-= \r")) for one in _series(_LABELLED, text)]
     counts = Counter(key for _, key, _ in fields)
     first = next((key for _, key, _ in fields if counts[key] > 1), None)
     return _sections(text, [(start, value) for start, key, value in fields if key == first]) if first else []
+
+
+def _listed(text: str) -> list[Region]:
+    """The long items of a numbered list, or LangChain's documents as Python prints them."""
+    starts = [(one.start(), None) for one in _series(_LISTED, text)]
+    return [one._replace(weak=True) for one in _sections(text, starts)] if len(starts) > 1 else []
 
 
 def _under_headings(text: str, units: Sequence[Unit]) -> list[Region]:
@@ -146,12 +162,12 @@ def _under_headings(text: str, units: Sequence[Unit]) -> list[Region]:
 
 
 def _between_rules(text: str) -> list[Region]:
-    cuts = [rule.start() for rule in _series(_RULE, text)]
+    cuts = [rule.end() for rule in _series(_RULE, text)]
     if len(cuts) < 2:
         return []
     if len(cuts) == 2 and 2 * (cuts[1] - cuts[0]) > len(text):
         # The rules frame the context, whose paragraphs are the documents.
-        return _blocks(text, *cuts)
+        return _blocks(text, cuts[0], text.rfind("\n", 0, cuts[1]))
     return [Region(start, end, weak=True, open_ended=True) for start, end in pairwise([0, *cuts, len(text)])]
 
 

@@ -29,9 +29,12 @@ _ASKS = regex.compile(
 _COMMANDS = regex.compile(
     r"^\W*(?:(?:now|then|also|so|and|briefly|just|only)\W+"
     r"|(?:based on|given|using|according to)\b[^,]{0,80}, )?"
-    r"(?:please|summari[sz]e|explain|answer|reply|respond|tell|write|rewrite|list|translate|describe|classify"
-    r"|extract|compare|identify|find|give|draft|analy[sz]e|review|fix|help|say|state|name|rate|pick|choose"
-    r"|continue|be (?:brief|concise)|i (?:need|want|would like) (?:you )?to know|tl;?dr)\b|^(?:请|請)",
+    r"(?:please|summari[sz]e|explain|respond|tell|write|rewrite|translate|describe|classify|extract|compare"
+    r"|identify|find|give|analy[sz]e|say|choose|continue|be (?:brief|concise)|tl;?dr"
+    r"|i (?:need|want) (?:you|to)"
+    # These are nouns as well.
+    r"|(?:answer|reply|list|draft|review|fix|help|state|name|rate|pick)"
+    r" (?:the|an?|this|these|me|my|all|each|with|in|only|yes|it|\w+ly))\b|^(?:请|請)",
     regex.I,
 )
 
@@ -50,36 +53,54 @@ def find_request(text: str, layout: Layout, alone: bool) -> list[Unit]:
         return named
     free = [one for one in layout.units if one.kind in ("prose", "heading") and not enclosed(one)]
     paragraphs = _paragraphs(text, free)
+    if not paragraphs:
+        return []
     if labelled := _labelled(text, paragraphs):
         return labelled
     # What seems to lie in a document is a request only if it ends like one.
     own = [
         one
         for one in (*paragraphs[:1], *paragraphs[1:][-_LAST_PARAGRAPHS:])
-        if _is_short(one)
+        if _is_short(one, among_prose=not layout.regions)
         and len(one) < len(layout.units)
         and (not enclosed(one[0], True) or (_is_cue(text, one[-1]) and _opens_paragraph(text, one[0])))
     ]
-    if not paragraphs:
-        return []
     first, last = paragraphs[0], paragraphs[-1]
-    questions = [one for one in own if any(_asks(text, unit) for unit in one)]
-    orders = [
-        one for one in own if (one is first or one is last) and any(_is_cue(text, unit) for unit in one)
-    ]
-    if last in questions:
-        # Unless it ends with its question, it may be the end of the material.
-        return [*first, *last] if first in questions[:-1] and not _asks(text, last[-1]) else last
-    found = [unit for one in (*orders, *questions[-1:]) for unit in one] + _closing_cues(text, last)
-    if found := found or list(takewhile(lambda unit: _is_cue(text, unit), first[:FEW_SENTENCES])):
-        return sorted(set(found))
+    if cued := _cued(text, first, last, own):
+        return sorted(set(cued))
     # No word or mark shows a request, so go by the layout.
-    beside = [one for one in own if not enclosed(one[0], True)]
+    leads_in = first in own and text[first[-1].end - 1] in ":："
     if not layout.plain:
-        return beside[-1] if beside and beside[-1] is last else beside[0] if beside else []
-    if first in own and text[first[-1].end - 1] in ":：":
+        beside = [
+            one for one in own if not enclosed(one[0], True) and (alone or one is not first or not leads_in)
+        ]
+        return last if last in beside else next(iter(beside), [])
+    if leads_in:
         return first
     return last[-1:] if alone and (last in own or ENDS_SENTENCE.match(text, 0, last[-1].end)) else []
+
+
+def _cued(text: str, first: Paragraph, last: Paragraph, own: Sequence[Paragraph]) -> list[Unit]:
+    """What asks or orders, at the ends of the text. `own` are the short paragraphs there."""
+    questions = [one for one in own if any(_asks(text, unit) for unit in one)]
+    if last in questions:
+        # Unless it ends with its question, it may be the end of the material.
+        both = first in questions[:-1] and not _asks(text, last[-1])
+        return first * both + _from_cued_line(text, last)
+    found = [unit for one in questions[-1:] for unit in one] + _closing_cues(text, last)
+    if first in own and (_is_cue(text, first[0]) or (not found and _is_cue(text, first[-1]))):
+        found += first
+    if last in own and any(_is_cue(text, unit) for unit in last):
+        found += _from_cued_line(text, last)
+    opening = list(takewhile(partial(_is_cue, text), first[:FEW_SENTENCES]))
+    return found or opening or [unit for unit in (last[0], *last[-FEW_SENTENCES:]) if _asks(text, unit)]
+
+
+def _from_cued_line(text: str, paragraph: Paragraph) -> list[Unit]:
+    """Earlier lines may be the last of the material."""
+    cue = next(unit for unit in paragraph if _is_cue(text, unit))
+    line = text.rfind("\n", 0, cue.start)
+    return [unit for unit in paragraph if unit.end > line]
 
 
 def _named(layout: Layout, enclosed: Callable[[Unit], bool]) -> list[Unit]:
@@ -97,7 +118,7 @@ def _named(layout: Layout, enclosed: Callable[[Unit], bool]) -> list[Unit]:
 
 
 def _labelled(text: str, paragraphs: Sequence[Paragraph]) -> list[Unit]:
-    """From the last `Question:`, unless an answer follows it, as in an example."""
+    """From the last `Question:`, unless an answer or another question follows it, as after an example."""
     for position in reversed(range(len(paragraphs))):
         paragraph = paragraphs[position]
         for at in reversed(range(len(paragraph))):
@@ -107,6 +128,8 @@ def _labelled(text: str, paragraphs: Sequence[Paragraph]) -> list[Unit]:
                 if len(units) == 1 and label.end() == len(label.string):
                     units += following
                 if any(_ANSWERED.match(text, one.start, one.end) for one in (*units, *following[:1])):
+                    return []
+                if units[-1] not in paragraphs[-1] and _asks(text, paragraphs[-1][-1]):
                     return []
                 asked = 1 + next((i for i, one in enumerate(units) if _asks(text, one)), 0)
                 return [*units[:asked], *takewhile(partial(_goes_on, text, units), units[asked:])]
@@ -124,9 +147,10 @@ def _closing_cues(text: str, paragraph: Paragraph) -> list[Unit]:
     ending = list(
         takewhile(lambda unit: _is_cue(text, unit) or ITEM.match(text, unit.start), paragraph[:-13:-1])
     )[::-1]
-    while ending and not (_is_cue(text, ending[0]) and not ITEM.match(text, ending[0].start)):
-        del ending[0]
-    return ending or [unit for unit in paragraph[-2:] if _asks(text, unit)]
+    cues = [i for i, unit in enumerate(ending) if _is_cue(text, unit) and not ITEM.match(text, unit.start)]
+    # An order before the question may be the material's own.
+    starts = [i for i in cues if _asks(text, ending[i])] or cues
+    return ending[starts[0] :] if starts else []
 
 
 def _paragraphs(text: str, units: Sequence[Unit]) -> list[Paragraph]:
@@ -143,8 +167,9 @@ def _opens_paragraph(text: str, unit: Unit) -> bool:
     return text[: unit.start].rstrip(" \t").endswith(("\n\n", "\n\r\n"))
 
 
-def _is_short(paragraph: Paragraph) -> bool:
-    return len(paragraph) <= FEW_SENTENCES and paragraph[-1].end - paragraph[0].start <= SHORT_REQUEST
+def _is_short(paragraph: Paragraph, among_prose: bool = True) -> bool:
+    few = len(paragraph) <= FEW_SENTENCES or not among_prose
+    return few and paragraph[-1].end - paragraph[0].start <= SHORT_REQUEST
 
 
 def _asks(text: str, unit: Unit) -> bool:

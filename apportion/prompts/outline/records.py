@@ -84,7 +84,7 @@ class Records:
         for item in items:
             if syntax == "member" and not depth and _REQUEST_KEY.match(self._text, item.start):
                 self.layout.requests.append((item.start, item.end))
-            if self._divides(item, in_record or several, depth):
+            if self._divides(item, in_record or several, depth, len(items) == 1):
                 gathered_from = None
                 continue
             tiny = gathers and item.end - item.start <= _TINY_FIELD
@@ -94,8 +94,8 @@ class Records:
                 units.append(Unit(item.start, item.end, "data", syntax))
                 gathered_from = item.start if tiny else None
 
-    def _divides(self, item: Item, in_record: bool, depth: int) -> bool:
-        """Adds the units inside an item, unless it is better as one."""
+    def _divides(self, item: Item, in_record: bool, depth: int, only: bool) -> bool:
+        """Adds the units inside an item, unless it is better as one. An `only` item just wraps the rest."""
         opening, size, before = self._json.opening(item), item.end - item.value, len(self.layout.units)
         if opening == '"':
             worth_reading = self._grain == "words" or size > SHORT_RECORD
@@ -105,7 +105,7 @@ class Records:
                 inner = self.string(item)
                 if len(inner.units) > 1 or size > SHORT_RECORD:
                     self.layout.add(inner)
-        elif opening in "{[" and depth < DEEPEST and not self._is_short(item, in_record):
+        elif opening in "{[" and depth < DEEPEST and (only or not self._is_short(item, in_record)):
             self._container(item, in_record, depth + 1)
         return len(self.layout.units) > before
 

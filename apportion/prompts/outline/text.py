@@ -45,7 +45,7 @@ _TEXT_BEFORE, _TEXT_AFTER = regex.compile(r"(?r)[^>\s] ?"), regex.compile(r" ?[^
 _IN_A_SENTENCE = regex.compile(r"(?r)[\p{L},] ?")
 _SENTENCE_GOES_ON = regex.compile(r"[,.;]| \p{Ll}")
 _LINE_ENDS = re.compile(r"[ \t\r]*+(?:[\n\0\u2029]|\Z)")
-_LINE_STARTS = regex.compile(r"(?r)(?:[\n\0\u2029]|\A)[ \t]*")
+_LINE_STARTS = regex.compile(r"(?r)(?:[\n\0\u2029]|\A)[ \t\ufeff]*")
 
 
 def lay_out(text: str, reading: Reading, depth: int = 0) -> Layout:
