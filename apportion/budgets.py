@@ -26,6 +26,8 @@ _REAL_PASSES, _REAL_SHARE = 1.0, 0.12
 # A long answer makes the guide dear. The default then stops at this many passes or tokens, whichever is more.
 _MOST_PASSES, _MOST_TOKENS = 17.0, 20_000
 _EVALUATIONS_PER_PASS = 4
+# The least that tells the parts of a zoomed player apart.
+_ZOOM_PER_PLAYER, _ZOOM_PASSES = 3, 8.0
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,15 @@ def resolved_budget(asked: Explanation, n: int, limit: int, guidable: Pricing | 
         if asked.estimator != AUTO or usual * guidable.prices.typical > passes:
             return Budget(passes=passes, reserve=passes if guidable.faithful else None)
     return Budget(per_player=DEFAULT_PER_PLAYER) if usual <= limit else Budget(evaluations=limit)
+
+
+def zoom_budget(usual: Budget, n: int, first: Budget, first_evaluations: int, pricing: Pricing) -> Budget:
+    """The `usual` budget of n parts, cut to that of the first game as far as it can be."""
+    if usual.passes is None:
+        evaluations = min(DEFAULT_PER_PLAYER * n, max(first_evaluations, _ZOOM_PER_PLAYER * n))
+        return Budget(evaluations=min(usual.evaluations or evaluations, evaluations))
+    passes = min(usual.passes, max(first.passes or first_evaluations * pricing.prices.typical, _ZOOM_PASSES))
+    return Budget(passes=passes, reserve=min(usual.reserve or 0, first.reserve or 0) or None)
 
 
 def most_evaluations(budget: Budget, n: int, limit: int, pricing: Pricing | None, guidable: bool) -> int:

@@ -13,6 +13,8 @@ from apportion.report.result import build_result
 from apportion.schema.parsing import parse
 from apportion.schema.request import Request
 from apportion.schema.result import Result
+from apportion.subjects.base import Evaluator
+from apportion.zoom import record_zoom, second_game
 
 
 def explain(request: dict[str, Any], catalog: Catalog | None = None) -> Result:
@@ -28,12 +30,21 @@ def run(plan: Plan, ledger: Ledger) -> Result:
     """Carry out a plan, going on from whatever the ledger already holds."""
     settings = plan.config.explanation
     with exclusive(plan.declaration):
-        record_method(plan.estimator, plan.task, ledger)
-        evaluator = plan.subject.open(ledger)
-        play(plan, evaluator)
-        evaluator.finish()
+        evaluator = _played(plan, ledger)
         estimate = conclude(ledger)
         if settings.curves:
             measure_curves(estimate.values, settings.seed, evaluator.play, ledger)
+        if settings.zoom:
+            record_zoom(plan, estimate.values, ledger)
+        if second := second_game(plan, ledger):
+            _played(*second).ledger.flush()
     ledger.flush()
     return build_result(plan.summary(), ledger, estimate)
+
+
+def _played(plan: Plan, ledger: Ledger) -> Evaluator[Any]:
+    record_method(plan.estimator, plan.task, ledger)
+    evaluator = plan.subject.open(ledger)
+    play(plan, evaluator)
+    evaluator.finish()
+    return evaluator

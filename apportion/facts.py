@@ -41,6 +41,11 @@ class Guide(TypedDict):
     """Of the scored answer, as the guide's outputs divide it."""
 
 
+class Zoomed(TypedDict):
+    player: int
+    labels: list[dict[str, Any]]
+
+
 class CurveOrders(TypedDict):
     by_value: list[int]
     random: list[int]
@@ -67,6 +72,9 @@ TARGET = Fact[Target]("target", kept_with="payoffs")
 GUIDE = Fact[Guide]("guide", kept_with="outputs")
 """In the part of a ledger that is named `GUIDE_PART`, as is `ALLOTMENT`."""
 ALLOTMENT = Fact[Allotment]("allotment")
+ZOOM = Fact[list[Zoomed]]("zoom")
+"""The players whose parts, in this order, play the game in the ledger's `ZOOM_PART`."""
+ZOOM_PART = "zoom"
 CURVES = Fact[CurveOrders]("curves")
 INHERITED = Fact[dict[str, Output]]("inherited")
 """A parent job's outputs by coalition, to be valued again."""

@@ -1,9 +1,19 @@
 """Checks a request and works out what it will do and cost, with no model call."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import cast
 
 from apportion.backends.declarations import Declaration
-from apportion.budgets import Pricing, allot, can_freeze, may_be_guided, most_evaluations, resolved_budget
+from apportion.budgets import (
+    Pricing,
+    allot,
+    can_freeze,
+    may_be_guided,
+    most_evaluations,
+    resolved_budget,
+    zoom_budget,
+)
 from apportion.catalog import Catalog
 from apportion.errors import RequestError
 from apportion.games.aggregators import OwenAggregator, estimand_options, make_aggregator
@@ -23,6 +33,9 @@ from apportion.subjects.table import TableSubject
 FIELD = "config.explanation"
 DEFAULT_TOP_K = 3
 MOST_THEME_MEMBERS = 100_000
+_FIRST_GAME_ONLY = (
+    "estimator", "estimator_options", "budget", "stop", "top_k", "interactions", "groups", "curves", "zoom",
+)  # fmt: skip
 NO_UNIONS = "No two players share a document, so their Owen values are their Shapley values."
 
 
@@ -39,6 +52,8 @@ class Plan:
     cost: Cost
     stored: PlanSummary | None = None
     """The summary with which the job was accepted, if that was earlier."""
+    zoom: "Plan | None" = None
+    """For a new job, the dearest second game that it may come to."""
 
     @property
     def declaration(self) -> Declaration:
@@ -66,18 +81,21 @@ class Plan:
         return notes
 
     def summary(self) -> PlanSummary:
+        zoom, cost = self.zoom, self.cost + self.zoom.cost if self.zoom else self.cost
+        zoom_evaluations, zoom_guide = (zoom.evaluations, zoom.guide_evaluations) if zoom else (0, 0)
         return self.stored or PlanSummary(
             players=self.subject.labels,
             fixed=list(self.subject.fixed),
             config=self.config,
             estimator=self.estimator.name,
             estimator_version=self.estimator.version,
-            evaluations=self.evaluations,
+            evaluations=self.evaluations + zoom_evaluations,
+            zoom_evaluations=zoom_evaluations,
             curve_evaluations=self.evaluations - self.task.budget,
-            guide_evaluations=self.guide_evaluations,
+            guide_evaluations=self.guide_evaluations + zoom_guide,
             noise_repeats=self.config.explanation.noise_repeats or 0,
-            model_calls=self.cost.model_calls,
-            estimated_tokens=self.cost.tokens,
+            model_calls=cost.model_calls,
+            estimated_tokens=cost.tokens,
             answer_source=self.subject.answer_source,
             stand_in=self.subject.stand_in,
             notes=self.notes,
@@ -141,7 +159,35 @@ def plan_subject(
     # A guided job's coalitions are short, so its passes say more about its tokens than their number does.
     passes = budget.passes + task.reserve if estimator.guided and budget.passes else None
     cost = subject.cost(evaluations, passes and passes + (evaluations - task.budget) / 2)
-    return Plan(request, config, subject, estimator, task, evaluations, cost, stored)
+    plan = Plan(request, config, subject, estimator, task, evaluations, cost, stored)
+    return replace(plan, zoom=_dearest_zoom(plan)) if asked.zoom and not stored else plan
+
+
+def plan_zoom(
+    plan: Plan, parts: Mapping[int, list[Label]], pinned: Estimator | None = None, sample: int | None = None
+) -> Plan:
+    """The second game, in which these players' parts play. `auto` chooses how."""
+    first, defaults = cast(ConversationSubject, plan.subject), Explanation()
+    settings = plan.config.explanation
+    again = settings.model_copy(update={key: getattr(defaults, key) for key in _FIRST_GAME_ONLY})
+    config = plan.config.model_copy(update={"explanation": again.model_copy(update={"citations": False})})
+    request = plan.request.model_copy(update={"config": config})
+    subject = make_subject(request, first.catalog, first.with_parts(parts))
+    asked, n = subject.config.explanation, len(subject.labels)
+    guidable = subject.pricing if may_be_guided(asked, subject.prompt_tokens) else None
+    usual = resolved_budget(asked, n, first.catalog.limits.evaluations, guidable)
+    budget = zoom_budget(usual, n, settings.budget, plan.task.budget, first.pricing)
+    subject.config = config.model_copy(update={"explanation": asked.model_copy(update={"budget": budget})})
+    return plan_subject(request, subject, pinned, sample)
+
+
+def _dearest_zoom(plan: Plan) -> Plan:
+    parts = cast(ConversationSubject, plan.subject).parts(range(plan.task.n))
+    if not parts:
+        remedy = 'no player can be divided further; set `players` to "sentences" or larger'
+        raise RequestError(f"{FIELD}.zoom", remedy)
+    most_divided = sorted(parts.items(), key=lambda one: -len(one[1]))[: plan.config.explanation.zoom]
+    return plan_zoom(plan, dict(most_divided))
 
 
 def _task(asked: Explanation, labels: list[Label], budget: int) -> Task:

@@ -16,6 +16,7 @@ from apportion.method import conclude
 from apportion.plan import Plan
 from apportion.report.result import build_result
 from apportion.schema.result import FIRST_RULES, RULES, PlanSummary, Result
+from apportion.zoom import second_game
 
 TOLERANCE = 1e-6
 """Of the range of the payoffs. Another machine's linear algebra differs in the last digits."""
@@ -41,7 +42,8 @@ def recompute(plan: PlanSummary, ledger: Ledger, result: Result) -> list[str]:
         planned = (plan.estimator, plan.config.explanation.estimand, len(plan.players))
         if (method["estimator"], method["estimand"], method["players"]) != planned:
             return ["the ledger was made for another plan"]
-        tolerance = TOLERANCE * float(np.ptp(list(ledger.payoffs.values()) or [0]))
+        zoomed = ledger.parts[facts.ZOOM_PART].payoffs.values() if ledger.get(facts.ZOOM) else ()
+        tolerance = TOLERANCE * float(np.ptp([*ledger.payoffs.values(), *zoomed] or [0]))
         rebuilt = build_result(plan, ledger, _as_stored(conclude(ledger), result, ledger, tolerance))
     except KeyError:
         return ["the ledger lacks a record that the estimator needs"]
@@ -54,7 +56,12 @@ def recompute(plan: PlanSummary, ledger: Ledger, result: Result) -> list[str]:
 
 
 def replay(plan: Plan, ledger: Ledger, count: int) -> float:
-    """The largest change in payoff when the model evaluates `count` stored coalitions again."""
+    """The largest change in payoff when the model evaluates `count` stored coalitions of each game again."""
+    games = filter(None, [(plan, ledger), second_game(plan, ledger)])
+    return max(_replay(*game, count) for game in games)
+
+
+def _replay(plan: Plan, ledger: Ledger, count: int) -> float:
     stored = list(ledger.payoffs)
     # Not seeded: whoever wrote the ledger must not know which coalitions an auditor will try.
     keys = [stored[index] for index in np.random.default_rng().permutation(len(stored))[:count]]

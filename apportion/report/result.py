@@ -14,6 +14,7 @@ from apportion.report.curves import recorded_curves
 from apportion.report.groups import theme_members, totals
 from apportion.report.normalizers import normalize
 from apportion.report.numbers import as_list
+from apportion.report.zoom import zooms
 from apportion.schema.result import GuideUse, Interaction, PlanSummary, Reproduction, Result
 
 
@@ -61,6 +62,7 @@ def build_result(plan: PlanSummary, ledger: Ledger, estimate: Estimate) -> Resul
         normalized=normalize(estimate.values, settings.normalizer, settings.normalizer_power),
         interactions=None if pairs is None else [Interaction(**vars(pair)) for pair in pairs],
         citations=citations(plan, ledger, estimate) if settings.citations else None,
+        zoom=zooms(ledger) if settings.zoom else None,
         notes=notes,
     )
 

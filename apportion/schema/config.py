@@ -229,6 +229,9 @@ class Explanation(Section):
     curves: Annotated[bool, replace(_FREE, inherited=False)] = Field(
         False, description="Deletion and insertion curves, at extra evaluations."
     )
+    zoom: Annotated[Count | None, replace(_FREE, inherited=False, subjects=CONVERSATION)] = Field(
+        None, le=20, description="Divide this many of the strongest players one level further."
+    )
     archive: Annotated[Archive, _FREE] = Field(default_factory=Archive)
 
     @field_validator("language")

@@ -108,6 +108,15 @@ class Citation(BaseModel):
     )
 
 
+class Zoom(BaseModel):
+    """The parts of one player, valued in a game where the players that were not divided are one."""
+
+    player: int
+    labels: list[Label]
+    values: list[float]
+    intervals: list[Interval] | None
+
+
 class Reproduction(BaseModel):
     """What the model answers to the full prompt now, beside the answer explained."""
 
@@ -179,6 +188,7 @@ class Result(BaseModel):
     normalized: Normalized | None
     interactions: list[Interaction] | None
     citations: list[Citation] | None
+    zoom: list[Zoom] | None = Field(None, description="Strongest first.")
     notes: list[str] = Field(description="What to know before relying on the values.")
 
 
@@ -200,8 +210,9 @@ class PlanSummary(BaseModel):
     estimator_version: int | None = Field(
         None, description="The job keeps it through any upgrade. Null in a plan stored by 0.1.0: the first."
     )
-    evaluations: int = Field(description="Distinct coalitions at most, those for curves included.")
+    evaluations: int = Field(description="Distinct coalitions at most, those for curves and zoom included.")
     curve_evaluations: int
+    zoom_evaluations: int = 0
     guide_evaluations: int = Field(0, description="At most. They cost little, and are not in `evaluations`.")
     noise_repeats: int
     model_calls: int = Field(description="At most: prompts or rows sent to the model, repeats included.")
@@ -219,4 +230,4 @@ class PlanSummary(BaseModel):
     @property
     def sample_evaluations(self) -> int:
         """The estimator's budget."""
-        return self.evaluations - self.curve_evaluations
+        return self.evaluations - self.curve_evaluations - self.zoom_evaluations

@@ -32,6 +32,12 @@ class Cost:
     model_calls: int
     tokens: TokenEstimate | None = None
 
+    def __add__(self, other: "Cost") -> "Cost":
+        tokens = self.tokens
+        if tokens and other.tokens:
+            tokens = TokenEstimate(**{kind: count + getattr(other.tokens, kind) for kind, count in tokens})
+        return Cost(self.model_calls + other.model_calls, tokens)
+
 
 @dataclass(frozen=True)
 class Stored:

@@ -2,7 +2,9 @@
 
 import hashlib
 import math
+from collections.abc import Mapping, Sequence
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 
@@ -12,12 +14,14 @@ from apportion.catalog import Catalog
 from apportion.errors import RequestError
 from apportion.games.ledger import Ledger
 from apportion.prompts.conversation import Conversation, characters
-from apportion.prompts.partitions import divide
+from apportion.prompts.outline import Outline
+from apportion.prompts.partitions import MOST_PASSAGES, divide
+from apportion.prompts.parts import parts_of
 from apportion.prompts.plain import plain_answer
-from apportion.prompts.players import labels_of, player_of
+from apportion.prompts.players import Player, Span, labels_of, player_of
 from apportion.readers.log import read_log
 from apportion.schema.request import Request
-from apportion.schema.result import TokenEstimate
+from apportion.schema.result import Label, TokenEstimate
 from apportion.subjects.base import Cost, Stored, Subject
 from apportion.subjects.conversation_evaluator import ConversationEvaluator, ConversationGame
 from apportion.subjects.cut_prompts import probes
@@ -127,6 +131,21 @@ class ConversationSubject(Subject):
 
     def open(self, ledger: Ledger) -> ConversationEvaluator:
         return ConversationEvaluator(self.game, self.declaration, ledger)
+
+    def parts(self, players: Sequence[int]) -> dict[int, list[Label]]:
+        """The next level of the outline in each of these players that has one."""
+        game, settings = self.game, self.config.explanation
+        most = max(2, min(MOST_PASSAGES, self._affordable_players(game.prompt)) // (settings.zoom or 1))
+        found = parts_of(Outline(game.prompt, settings.language), [game.players[i] for i in players], most)
+        return {i: labels_of(game.prompt, parts) for i, parts in zip(players, found, strict=True) if parts}
+
+    def with_parts(self, parts: Mapping[int, list[Label]]) -> Stored:
+        """For a game of these parts, and of all the undivided players as one."""
+        game = self.game
+        others = [span for i, one in enumerate(game.players) if i not in parts for span in one.spans]
+        rest = [Player(tuple(sorted(others, key=Span.position)))] if others else []
+        labels = [*chain.from_iterable(parts.values()), *labels_of(game.prompt, rest)]
+        return Stored(self.rules, labels, self.fixed, [], self.stored.log if self.stored else None)
 
     def _affordable_players(self, prompt: Conversation) -> int:
         """How many the default budget can pay for within the operator's limits."""
