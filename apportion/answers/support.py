@@ -4,8 +4,8 @@ A word's surprise is its negative log-probability. The rule reads it under three
 same verdict under every estimator. Stored results are verified with it: to change it, raise `RULES`.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Container, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import regex
@@ -24,6 +24,7 @@ _ECHOED = 0.15
 _UNKNOWN_NAMES = 0.75
 """How far the surprise of names and numbers that no player holds counts against a claim."""
 _LEAST_NATS = 0.5
+_LIFTED_NATS = 1.0
 _STEM_LETTERS = 4
 
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Line_Break=Complex_Context}"
@@ -44,10 +45,13 @@ class Logprobs:
 
 @dataclass(frozen=True)
 class Verdict:
-    support: Support
+    support: Support | None
+    """None for a job of 0.1.0, which judged no claims."""
     has_sources: bool = False
     tokens: list[int] | None = None
     """Where to read the claim's payoff, if not at its own tokens."""
+    wording: frozenset[int] = frozenset()
+    """The players that hold a word of the claim which the prompt made likelier."""
 
 
 class _Word(NamedTuple):
@@ -69,18 +73,23 @@ def judge(
     logprobs: Logprobs,
 ) -> Iterator[Verdict]:
     """For the claims in reading order."""
-    held = _stems("\n".join(players))
+    held: dict[str, list[int]] = {}
+    for player, its in enumerate(players):
+        for stem in _stems(its):
+            held.setdefault(stem, []).append(player)
     mentioned: dict[str, _Word] = {}
     for claim in claims:
         words = list(_words(text, token_offsets, claim, logprobs))
         # The model copies a word that it has already written, so the prompt only shows where it first did.
         firsts = [max(word, mentioned.get(word.stem, word), key=lambda one: one.empty) for word in words]
-        yield _verdict(words, firsts, held)
+        lifted = {word.stem for word in words + firsts if word.empty - word.full >= _LIFTED_NATS}
+        wording = frozenset(player for stem in lifted for player in held.get(stem, ()))
+        yield replace(_verdict(words, firsts, held), wording=wording)
         for word in words:
             mentioned.setdefault(word.stem, word)
 
 
-def _verdict(words: list[_Word], firsts: list[_Word], held: set[str]) -> Verdict:
+def _verdict(words: list[_Word], firsts: list[_Word], held: Container[str]) -> Verdict:
     surprise = sum(word.empty for word in firsts)
     gain = sum(word.empty - word.full for word in words)
     echo = surprise - sum(word.empty for word in words)

@@ -86,7 +86,7 @@ def _partition(
 ) -> tuple[list[Player], list[Player]]:
     fixed = [question] if question else []
     free = partial(_without, outline, question)
-    sentences = free(one for source in sources for one in outline.sentences(source))
+    sentences = free(one for source in sources for one in _sentences(outline, source))
     players: Iterable[Player]
     if name in ("sentences", "passages"):
         return list(sentences), fixed
@@ -155,6 +155,11 @@ def _split(outline: Outline, source: Source, splitter: Splitter | None, language
         return outline.sentences(source)
     found = (Player((Span(source[0], *offsets),)) for offsets in splitter(outline.texts[source], language))
     return map(partial(_in_its_document, outline), found)
+
+
+def _sentences(outline: Outline, source: Source) -> Iterable[Player]:
+    """A tool leaves with its name. With the name in every prompt, what asks for a call barely shows."""
+    return _whole(outline, source) if source == TOOLS else outline.sentences(source)
 
 
 def _whole(outline: Outline, source: Source) -> list[Player]:

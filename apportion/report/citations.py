@@ -1,12 +1,12 @@
 """Values, sources and a verdict for each claim of the answer, from the coalitions already evaluated."""
 
 from collections.abc import Callable
+from itertools import takewhile
 from statistics import fmean
-
-import numpy as np
 
 from apportion import facts
 from apportion.answers.explained import scored_part
+from apportion.answers.sources import reasons_to_call, sources
 from apportion.answers.support import Logprobs, Verdict, judge
 from apportion.games.checkpoints import checkpoint
 from apportion.games.driver import anchor_keys
@@ -20,8 +20,6 @@ from apportion.values.base import Output
 from apportion.values.logprob import tokens_in
 
 Payoff = Callable[[Output], float]
-_LEAST_OF_STRONGEST = 0.25
-_DIGITS = 6
 
 
 def citations(plan: PlanSummary, ledger: Ledger, whole: Estimate) -> list[Citation]:
@@ -35,17 +33,24 @@ def citations(plan: PlanSummary, ledger: Ledger, whole: Estimate) -> list[Citati
         plan, ledger, spans, [output["logprobs"][0] for output in (full, empty, bare or empty)]
     )
     cited = []
-    for claim, span, verdict in zip(claims, spans, verdicts, strict=True):
+    for position, (claim, span, verdict) in enumerate(zip(claims, spans, verdicts, strict=True)):
         checkpoint()
         own = tokens_in(span, answer["token_offsets"])
-        payoff = _mean_logprob((verdict and verdict.tokens) or list(range(own.start, own.stop)))
+        tokens = verdict.tokens or list(range(own.start, own.stop))
+        payoff = _mean_logprob(tokens)
         estimate = conclude_claim(payoff, ledger, whole)
+        wording, among = verdict.wording, None
+        if claim.get("kind") == "tool_name":
+            arguments = takewhile(lambda one: "argument" in claims[one], range(position + 1, len(claims)))
+            wording = wording.union(*(verdicts[one].wording for one in arguments))
+            among = reasons_to_call(claim["tool"], len(tokens), estimate, wording, plan.players)
+        found = sources(estimate, wording, among) if verdict.has_sources else []
         cited.append(
             Citation(
                 text=answer["text"][claim["start"] : claim["end"]],
                 **{key: value for key, value in claim.items() if key != "joined"},
-                support=verdict and verdict.support,
-                sources=verdict and (_sources(estimate) if verdict.has_sources else []),
+                support=verdict.support,
+                sources=found if verdict.support else None,
                 values=estimate.values.tolist(),
                 intervals=as_list(estimate.intervals),
                 base_value=payoff(empty),
@@ -79,9 +84,9 @@ def answer_notes(ledger: Ledger) -> list[str]:
 
 def _verdicts(
     plan: PlanSummary, ledger: Ledger, spans: list[Offsets], logprobs: list[list[float]]
-) -> list[Verdict | None]:
+) -> list[Verdict]:
     if plan.rules == FIRST_RULES:
-        return [None] * len(spans)
+        return [Verdict(None)] * len(spans)
     answer = ledger[facts.ANSWER]
     text, players = answer["text"][slice(*scored_part(answer))], (label.text for label in plan.players)
     return list(judge(text, answer["token_offsets"], spans, players, Logprobs(*logprobs)))
@@ -89,17 +94,3 @@ def _verdicts(
 
 def _mean_logprob(tokens: list[int]) -> Payoff:
     return lambda output: fmean([output["logprobs"][0][token] for token in tokens])
-
-
-def _sources(estimate: Estimate) -> list[int]:
-    """The strongest player, and those of a like size whose interval is above zero."""
-    strongest = estimate.values.max()
-    if strongest <= 0:
-        return []
-    # Rounded, so that another machine's last digits break no tie.
-    shares = np.round(estimate.values / strongest, _DIGITS)
-    clear = (
-        True if estimate.intervals is None else np.round(estimate.intervals[:, 0] / strongest, _DIGITS) > 0
-    )
-    chosen = np.flatnonzero((shares == 1) | (clear & (shares >= _LEAST_OF_STRONGEST)))
-    return sorted(chosen.tolist(), key=lambda player: -shares[player])

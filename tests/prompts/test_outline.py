@@ -193,23 +193,17 @@ def test_documents_hold_other_text_fixed_and_say_so():
     assert "no documents" in refusal(chat(f"{A} {ASKED}", players="documents")).message
 
 
-def test_what_tools_are_said_to_do_is_played_and_their_schemas_stay():
-    request = agent("Ten days.", tools=TOOLS)
-    assert players(request) == [
-        "Rents a van.",
-        "Ask first.",
-        "A date. … In tonnes.",
-        'Says \\"bye\\".',
-        "Ten days.",
-    ]
-    rent, _ = json.loads(without(request, "Ask", "date").tools)
+def test_a_tool_is_one_player_and_only_what_it_is_said_to_do_has_words():
+    request = agent("Ten days.", tools=TOOLS, players="tokens", keep_tools=False)
+    rent, _ = json.loads(without(request, "Ask", "first", "date", "tonnes").tools)
     assert rent["function"]["description"].strip() == "Rents a van."
     assert rent["function"]["parameters"] == {
-        "properties": {"day": {"description": ""}, "size": {"description": ""}}
+        "properties": {"day": {"description": "A "}, "size": {"description": "In "}}
     }
 
-    whole = agent("Ten days.", tools=TOOLS, players="documents")
+    whole = agent("Ten days.", tools=TOOLS)
     assert [one.name for one in plan(whole).summary().players] == ["rent", "quit", None]
+    assert players(whole) == players(agent("Ten days.", tools=TOOLS, players="documents"))
     assert json.loads(without(whole, "rent").tools) == TOOLS[1:]
     assert without(whole, "function").tools is None
     assert "Ask first." not in players(agent("Ten days.", tools=TOOLS, players="sentences"))
