@@ -15,6 +15,8 @@ from tests.service.harness import table_job
 from tests.service.test_webhooks import SECRET
 from tests.store.steps import accept, admin
 
+pytestmark = pytest.mark.parametrize("store", ["sqlite"], indirect=True)
+
 
 def courier(store, monkeypatch, url, secret=SECRET):
     monkeypatch.setenv("HOOK", secret)
