@@ -43,6 +43,8 @@ class Explained:
     """The names that make a foil a tool."""
     turn_end: str = ""
     """What is scored after each label."""
+    trims: bool = False
+    """Whether foils and labels lose their outer whitespace, as the answer does."""
 
     @property
     def text(self) -> str:
@@ -55,8 +57,11 @@ class Explained:
         first, last = _locate(passage, self.answer["text"], (start, end), field) if passage else (start, end)
         return max(first, start) - start, min(last, end) - start
 
+    def label(self, label: str) -> str:
+        return self._trimmed(label) + self.turn_end
+
     def foil(self, options: ValueOptions, field: str) -> Foil:
-        foil = options.foil or ""
+        foil = self._trimmed(options.foil or "")
         if foil not in self.tools:
             return Foil(foil)
         if not (calls := self.answer.get("calls")):
@@ -70,6 +75,9 @@ class Explained:
         raise RequestError(
             f"{field}.foil", "the answer calls no other tool here; name one that it did not call"
         )
+
+    def _trimmed(self, text: str) -> str:
+        return (self.trims and text.strip()) or text
 
 
 def scored_part(answer: Answer) -> Offsets:

@@ -38,11 +38,11 @@ class AnswerReader:
         return answer
 
     def explained(self, answer: Answer) -> Explained:
-        return Explained(answer) if self.verbatim else Explained(answer, self._tools(), self.turn_end)
-
-    @property
-    def turn_end(self) -> str:
-        return "" if self.verbatim else "\n" if self.prompt.continuation else END_OF_TURN
+        if self.verbatim:
+            return Explained(answer)
+        if self.prompt.continuation:
+            return Explained(answer, turn_end="\n")
+        return Explained(answer, self._tools(), END_OF_TURN, trims=True)
 
     def _tools(self) -> frozenset[str]:
         return tool_names(

@@ -159,7 +159,8 @@ class ConversationEvaluator(Evaluator[LanguageModel]):
         if game.logged:
             text = self.model.answer_text(game.logged)
         elif labels := game.valuation.labels:
-            ended = [self._to_score(label + game.reader.turn_end) for label in labels]
+            unanswered = game.reader.explained(Answer(text="", token_offsets=[]))
+            ended = [self._to_score(unanswered.label(label)) for label in labels]
             scored = self._calls.of_full_prompt(_SCORE, ended)
             text = labels[int(np.argmax([sum(logprobs) for logprobs in scored["logprobs"]]))]
         else:

@@ -58,11 +58,12 @@ def label_margin(context: Context) -> Payoffs:
     """The log-odds of the answer's label against all other labels together."""
     labels = list(dict.fromkeys(context.options.labels or ()))
     chosen = label_of(context.answer, labels, context.field)
-    others = {label: context.scored.index(label + context.explained.turn_end) for label in labels}
-    own = others.pop(chosen)
+    position = {label: context.scored.index(context.explained.label(label)) for label in labels}
+    own = position[chosen]
+    others = [other for other in dict.fromkeys(position.values()) if other != own]
 
     def margin(logprobs: list[list[float]]) -> float:
-        return sum(logprobs[own]) - float(logsumexp([sum(logprobs[other]) for other in others.values()]))
+        return sum(logprobs[own]) - float(logsumexp([sum(logprobs[other]) for other in others]))
 
     return lambda outputs: [margin(output["logprobs"]) for output in outputs]
 
@@ -75,7 +76,7 @@ def label_of(answer: str, labels: Sequence[str], field: str) -> str:
     if len(matches) > 1 or not plain(answer):
         # Labels such as A and A+ differ only in what `plain` removes.
         matches = sorted((label for label in matches if label in answer), key=len)[-1:]
-    if len(matches) != 1 or len(set(labels)) < 2:
+    if len(matches) != 1 or len(set(map(str.strip, labels))) < 2:
         raise RequestError(f"{field}.labels", "list two or more different labels, one of them the answer")
     return matches[0]
 

@@ -66,10 +66,10 @@ class Valuation:
         """The texts to force after every prompt. The first is the answer, or the label that it is."""
         if Ability.SCORE not in self.needs:
             return []
-        answer, end = explained.text, explained.turn_end
+        answer, ended = explained.text, explained.label(explained.text)
         foils = [explained.foil(one.options, one.field).text for one in self.summands if one.options.foil]
-        labels = [label + end for one in self.summands for label in one.options.labels or ()]
-        return list(dict.fromkeys([answer + end if answer + end in labels else answer, *foils, *labels]))
+        labels = [explained.label(label) for one in self.summands for label in one.options.labels or ()]
+        return list(dict.fromkeys([ended if ended in labels else answer, *foils, *labels]))
 
     def check(self, explained: Explained) -> None:
         """Refuse options that do not fit a logged answer before anything is paid for."""

@@ -6,6 +6,7 @@ import random
 import pytest
 
 from apportion.answers.claims import find_claims
+from apportion.answers.explained import as_compared
 from apportion.answers.reading import AnswerReader
 from apportion.answers.visible import visible
 from apportion.backends.chat_template import ChatTemplate
@@ -125,3 +126,9 @@ def test_a_foil_that_names_a_tool_is_a_call_of_it():
     assert foil(calling("", ("get_order", {"id": 7})), "get") == '<tool_call>\n{"name": "get",'
     assert foil(Message("assistant", "It is late."), "get") == '<tool_call>\n{"name": "get'
     assert foil(calling("", ("get_order", {})), "Sorry") == "Sorry"
+
+
+def test_a_generated_answer_is_compared_without_its_reasoning():
+    logged = read(Message("assistant", "Yes."))
+    assert as_compared("<think>No?</think>\nYes.", logged) == "Yes."
+    assert as_compared(" Yes.", {"text": "Yes.", "token_offsets": []}) == " Yes."

@@ -2,9 +2,11 @@
 
 import pytest
 
-from apportion import explain
+from apportion import Catalog, RequestError, explain
+from apportion.backends.base import END_OF_TURN
 from apportion.explain import run
 from apportion.games.ledger import Ledger
+from apportion.reanalysis import derive
 from apportion.verification import recompute
 from apportion_app.commands.explain import print_result
 from tests.engine.builders import REAL, assistant, chat, plan, refusal
@@ -92,6 +94,27 @@ def test_a_cut_off_answer_is_noted():
         chat("Describe a kettle.", backend=REAL, generation={"max_new_tokens": 3}, players="messages")
     )
     assert any("cut off" in note for note in result.notes)
+
+
+def test_foils_and_labels_lose_their_whitespace_with_the_answer():
+    def scored(**options):
+        name = "contrastive" if "foil" in options else "label_margin"
+        game = plan(job(KEY, " Yes", value_fn=name, value_options=options)).subject.game
+        return game.valuation.scored(game.reader.explained(game.reader.read(" Yes", str)))
+
+    assert scored(foil=" No") == ["Yes", "No"]
+    assert scored(labels=[" No", " Yes"]) == ["Yes" + END_OF_TURN, "No" + END_OF_TURN]
+
+
+def test_a_reanalysis_reuses_the_scores_of_the_visible_answer_and_no_others():
+    labels = {"value_fn": "label_margin", "value_options": {"labels": ["Yes", "No"]}}
+    parent, ledger = plan(job(KEY, "<think>Hm.</think>Yes", **labels)), Ledger()
+    cited = run(parent, ledger).citations[0]
+    child, lines = derive(parent, ledger, {"value_fn": "tf_logprob"}, Catalog())
+    assert run(child, Ledger(lines)).values == pytest.approx(cited.values)
+    inside = {"value_fn": "tf_logprob", "value_options": {"answer_span": {"quote": "Hm."}}}
+    with pytest.raises(RequestError, match="did not store"):
+        derive(parent, ledger, inside, Catalog())
 
 
 def test_a_label_can_beat_one_that_starts_it():
