@@ -40,6 +40,7 @@ class Guided:
     """The corrected guide. Its numbers are in units of `scale`."""
 
     known: Coalitions
+    guide: FittedGuide
     correction: Correction
     scale: float
 
@@ -52,12 +53,13 @@ class Guided:
         scaled = FittedGuide(
             lambda some: guide.payoffs(some) / unit, guide.values / unit, guide.errors / unit
         )
-        return cls(known, correct(frame_of(task.n, task.aggregator), scaled, known, payoffs / unit), scale)
+        return cls(
+            known, scaled, correct(frame_of(task.n, task.aggregator), scaled, known, payoffs / unit), scale
+        )
 
     @property
     def errors(self) -> Floats:
-        prior = self.correction.prior
-        return np.hypot(self.correction.errors, prior.slope * prior.guide.errors)
+        return np.hypot(self.correction.errors, self.correction.prior.slope * self.guide.errors)
 
 
 @single_threaded()

@@ -57,7 +57,9 @@ def _candidates(
     task: Task, prices: Prices, known: Coalitions, new: int, rng: np.random.Generator
 ) -> Coalitions:
     """Where the guide has played, its error is seen exactly. A search also needs coalitions of its own."""
-    offered = [one.coalitions for one in task.guide.rounds] if task.guide else []
+    played = task.guide.coalitions if task.guide else known
+    # Frozen keys are right about a player alone, which would make them look better than they are.
+    offered = [played[played.sum(axis=1) > 1]]
     if new:
         count, (names, documents) = _PROPOSALS + new, np.unique(prices.documents, return_inverse=True)
         sizes = np.ceil((task.n - 1) * rng.random(count) ** 1.5).astype(int)
