@@ -1,6 +1,6 @@
 """What the guide gets wrong, as a Gaussian process that a handful of real payoffs can inform.
 
-    real(S) = slope * guide(S) + texture(S) + drift(S) + crowd(|S|) + roughness(S) + missed effects in S
+    real(S) = slope * guide(S) + texture(S) + drift(S) + crowd(|S|) + effects(S) + roughness(S) + missed(S)
 
 Every variance starts from what guides typically miss, and moves only as far as the payoffs demand. Released
 versions conclude with every number here.
@@ -22,6 +22,8 @@ from apportion.games.surrogate.prior import direct_weights
 
 # Starting variances, in units of the residuals' mean square.
 _TEXTURE, _DRIFT, _CROWD, _ROUGHNESS = 0.4, 0.25, 0.6, 0.7
+# The same for plain effects, times the share of the payoffs' variance that the guide leaves unexplained.
+_EFFECTS = 1.5
 _SLOPE_ERROR = 0.05
 # How many observations each starting variance is worth.
 _WEIGHT = 4.0
@@ -165,10 +167,14 @@ def _starting_prior(frame: Frame, guide: FittedGuide, guided: Floats, payoffs: F
         Product(frame, np.minimum(_INTERACTION_ORDER * shares, 0.5), np.zeros(n), frame.smooth(amplitude)),
         Drift(frame, 4 * shares, frame.smooth(alike * np.outer(amplitude, amplitude))),
         Crowd(frame, 1 + alike),
+        Additive(4 * shares),
     )
     # A prompt with no player is unlike any other.
     by_size = np.append(10.0, amplitude[1:] ** 2)
-    variances = np.append(slope_variance, mean_square * np.array([_TEXTURE, _DRIFT, _CROWD, _ROUGHNESS]))
+    effects = _EFFECTS * min(mean_square / (payoffs.var() + 1e-12), 1.0)
+    variances = np.append(
+        slope_variance, mean_square * np.array([_TEXTURE, _DRIFT, _CROWD, effects, _ROUGHNESS])
+    )
     return Discrepancy(frame, slope, kernels, by_size, variances, Additive(np.zeros(n)))
 
 
