@@ -16,6 +16,7 @@ import time
 import zlib
 from contextlib import ExitStack, contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import ClassVar
 
 import httpx
 import numpy as np
@@ -38,6 +39,7 @@ class Servers(BaseHTTPRequestHandler):
 
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
+    drips: ClassVar[set] = set()
 
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
@@ -56,9 +58,13 @@ class Servers(BaseHTTPRequestHandler):
         self.send_response(200)
         self.send_header("Content-Length", 600)
         self.end_headers()
-        for _ in range(600):
-            self.wfile.write(b" ")
-            time.sleep(1)
+        self.drips.add(self)
+        try:
+            for _ in range(600):
+                self.wfile.write(b" ")
+                time.sleep(1)
+        finally:
+            self.drips.remove(self)
 
     def busy(self, _):
         self.reply({"error": {"message": "Slow down."}}, 429, **{"Retry-After": 60})
@@ -192,9 +198,9 @@ class Bench:
         return round(time.monotonic() - start, 1)
 
     def seconds_until_idle(self):
-        """Until the worker, all its threads together, uses under a fifth of a core."""
+        """Until the worker, all its threads together, uses under a fifth of a core and has no call open."""
         start = time.monotonic()
-        wait_until(lambda: self.worker.cpu_percent(0.25) < 20)
+        wait_until(lambda: self.worker.cpu_percent(0.25) < 20 and not Servers.drips)
         return round(time.monotonic() - start, 1)
 
     def cancel(self, body, share, row):

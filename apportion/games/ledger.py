@@ -18,6 +18,8 @@ It is also called with no lines while a slow chunk is under way. Raise from it t
 """
 
 T = TypeVar("T")
+# Reading a line takes several times its size.
+_BYTES_A_LINE = 2**22
 
 
 @dataclass(frozen=True)
@@ -59,20 +61,24 @@ class Ledger:
         self._tag: dict[str, str] = {}
         self._sink = sink
         self._pending: list[bytes] = []
+        self._next_round: list[bytes] = []
         for line in lines:
             record = json.loads(line)
-            reduce(Ledger.part, record["part"].split("/") if "part" in record else (), self)._read(
-                record, brief
-            )
+            path = record["part"].split("/") if "part" in record else []
+            reduce(Ledger.part, path, self)._read(record, brief)
 
     def add_round(self, draws: Draws) -> None:
         self.rounds.append(draws)
         self.drawn.update(keys := pack(draws.coalitions))
         if self._sink:
+            step = _BYTES_A_LINE // (draws.coalitions.shape[1] // 4 + 4)
+            *earlier, last = [keys[start : start + step] for start in range(0, len(keys) or 1, step)]
+            for some in earlier:
+                self._write(type="draws", coalitions=[key.hex() for key in some])
             self._write(
                 type="round",
                 players=draws.coalitions.shape[1],
-                coalitions=[key.hex() for key in keys],
+                coalitions=[key.hex() for key in last],
                 notes={name: note.tolist() for name, note in draws.notes.items()},
             )
 
@@ -159,6 +165,10 @@ class Ledger:
             self._keep(keys, record["payoffs"], None if brief else record["outputs"])
             return
         self.drawn.update(keys)
-        if not brief:
+        if brief:
+            return
+        self._next_round += keys
+        if record["type"] == "round":
+            keys, self._next_round = self._next_round, []
             notes = {name: np.asarray(note) for name, note in record["notes"].items()}
             self.rounds.append(Draws(unpack(keys, record["players"]), notes))

@@ -11,6 +11,7 @@ import numpy as np
 import regex
 from numpy.typing import NDArray
 
+from apportion.games.checkpoints import checkpointed
 from apportion.games.estimator import Coalitions
 from apportion.games.ledger import pack
 from apportion.prompts.conversation import Conversation
@@ -37,16 +38,20 @@ class Renderer:
             for span in player.spans:
                 owned[span.source].append((span, owner))
         texts = texts_of(conversation)
-        self._layouts = {source: _Layout(texts[source], spans, policy) for source, spans in owned.items()}
+        self._layouts = {
+            source: _Layout(texts[source], spans, policy) for source, spans in checkpointed(owned.items())
+        }
         self.reading_order = sorted(range(len(players)), key=lambda owner: players[owner].spans[0].position())
 
     def render(self, coalitions: Coalitions) -> list[Conversation]:
-        columns = {source: layout.render(coalitions) for source, layout in self._layouts.items()}
+        columns = {
+            source: layout.render(coalitions) for source, layout in checkpointed(self._layouts.items())
+        }
         return [
             self._with(
                 {source: text for source, texts in columns.items() if (text := texts[row]) is not None}
             )
-            for row in range(len(coalitions))
+            for row in checkpointed(range(len(coalitions)))
         ]
 
     def marked(self, mark: Mark) -> Conversation:

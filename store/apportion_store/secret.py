@@ -44,6 +44,6 @@ class Secret:
 
     def decrypt(self, stored: bytes) -> bytes:
         try:
-            return self._cipher.decrypt(stored[:_NONCE_BYTES], stored[_NONCE_BYTES:], None)
+            return self._cipher.decrypt(stored[:_NONCE_BYTES], memoryview(stored)[_NONCE_BYTES:], None)
         except (InvalidTag, ValueError, TypeError):
             raise Damaged(_CHANGED) from None

@@ -85,6 +85,17 @@ def test_a_brief_ledger_counts_the_same_without_outputs_and_rounds():
     assert (brief.drawn, brief.rounds, brief.outputs) == ({b"\x01", b"\x06"}, [], {})
 
 
+def test_a_long_round_is_written_over_several_lines(monkeypatch):
+    monkeypatch.setattr("apportion.games.ledger._BYTES_A_LINE", 8)
+    lines, rounds = [], [np.eye(3, dtype=bool)[order] for order in ([0, 1, 2, 1, 0], [2, 2])]
+    ledger = Ledger(sink=lambda new, _: lines.extend(new))
+    for coalitions in rounds:
+        ledger.add_round(Draws(coalitions))
+    ledger.flush()
+    assert len(lines) == 4
+    assert [one.coalitions.tolist() for one in Ledger(lines).rounds] == [one.tolist() for one in rounds]
+
+
 def test_a_part_keeps_its_own_game_among_the_same_lines():
     lines, counts = [], []
     ledger = Ledger(sink=lambda new, count: (lines.extend(new), counts.append(count)))

@@ -10,7 +10,7 @@ from functools import partial
 from pydantic_core import from_json
 from tenacity import Retrying, retry_if_exception_type, wait_exponential
 
-from apportion.backends.declarations import RemoteModel
+from apportion.backends.declarations import Declaration, RemoteModel
 from apportion.backends.loading import another_run_waits, interrupt
 from apportion.backends.patience import impatient
 from apportion.errors import BackendError, RequestError, ServerBusy
@@ -70,7 +70,7 @@ class Shift:
         self._length = self._store.settings.turn_seconds
         self._resuming = attempt.job.evaluated > 0
         self._learned = False
-        self._interrupt: Callable[[Interruption], None]
+        self._declaration: Declaration | None = None
 
     def work(self) -> None:
         attempt = self._attempt
@@ -79,7 +79,8 @@ class Shift:
         with suppress(Superseded, Fenced, Erased):
             ledger = Ledger(patiently(attempt.load_ledger), self._sink)
             try:
-                outcome = self._explain(ledger)
+                with watched(partial(self._while_computing, ledger)):
+                    outcome = self._explain(ledger)
             except (MakingWay, Stopping) as reason:
                 patiently(attempt.release, to_back=isinstance(reason, MakingWay))
                 log.info("job handed back", extra=about | {"reason": type(reason).__name__})
@@ -93,7 +94,7 @@ class Shift:
         try:
             self._check_deadline()
             plan = patiently(stored_plan, self._store, self._attempt.job)
-            self._interrupt = partial(interrupt, plan.declaration)
+            self._declaration = plan.declaration
             result = self._run(plan, ledger)
             ledger.flush()
             return Outcome("succeeded", result.model_dump_json().encode())
@@ -111,7 +112,7 @@ class Shift:
 
     def _run(self, plan: Plan, ledger: Ledger) -> Result:
         try:
-            with impatient(), watched(partial(self._while_computing, ledger)):
+            with impatient():
                 return run(plan, ledger)
         except ServerBusy as busy:
             ledger.flush()
@@ -150,6 +151,11 @@ class Shift:
             self._resuming = False
             if self._someone_waits() and not self._step_aside():
                 self._interrupt(MakingWay())
+
+    def _interrupt(self, reason: Interruption) -> None:
+        if not self._declaration:
+            raise reason
+        interrupt(self._declaration, reason)
 
     def _check_deadline(self) -> None:
         if (deadline := self._attempt.job.deadline_at) and time.time() > deadline:

@@ -26,6 +26,8 @@ from apportion_store.tenants import lock_tenant, update_tenant
 Rows = defaultdict[TableClause, list[dict[str, Any]]]
 """Still to be inserted, each table's in one statement."""
 _NEW_SECRET = job_secrets.insert().returning(job_secrets.c.number)
+# A large ledger is stored as it is encrypted, so that it is never in memory twice.
+_LONG_LINE_BYTES = 2**20
 
 
 @dataclass(frozen=True)
@@ -119,6 +121,8 @@ def _new_job(connection: Connection, submission: Submission, turn: int, rows: Ro
     )
     for position, lines in enumerate(submission.ledger):
         rows[ledger_chunks].append({"number": number, "position": position, "lines": secret.encrypt(lines)})
+        if len(lines) > _LONG_LINE_BYTES:
+            _insert(connection, rows)
     digests = [tag(tenant, "metadata", name, value) for name, value in metadata.items()]
     for digest in digests + (submission.idempotency.tags() if submission.idempotency else []):
         rows[tags].append({"digest": digest, "job_id": job.id})
