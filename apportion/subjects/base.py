@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Generic, TypeVar
@@ -84,12 +84,17 @@ class Evaluator(ABC, Generic[M]):
 
     def counted(self, stream: Stream[T]) -> Stream[T]:
         """The chunks that hold results. Usage is counted, and the run can be stopped, as they are awaited."""
-        for chunk in stream:
-            self.count_usage()
-            if chunk:
-                yield chunk
-            else:
-                self.ledger.checkpoint()
+        try:
+            for chunk in stream:
+                self.count_usage()
+                if chunk:
+                    yield chunk
+                else:
+                    self.ledger.checkpoint()
+        finally:
+            # A traceback would keep it, and with it the calls in flight, until the garbage is collected.
+            if isinstance(stream, Generator):
+                stream.close()
 
     def only(self, stream: Stream[T]) -> T:
         (result,) = (result for chunk in self.counted(stream) for _, result in chunk)

@@ -40,9 +40,9 @@ def test_a_cancel_hangs_up_on_every_call_and_the_next_job_has_them_all():
 
     with serving(respond) as server:
         planned = planned_job(server, "a refund", assistant("yes"), model={"concurrency": 4})
-        with pytest.raises(InterruptedError):
+        with pytest.raises(InterruptedError) as still_referenced:
             run(planned, cancel_after(4, server))
-        assert all(server.hung_up.acquire(timeout=5) for _ in range(4))
+        assert all(server.hung_up.acquire(timeout=5) for _ in range(4)), still_referenced
         assert run(planned, Ledger()).values == pytest.approx([0, 1])
 
 
