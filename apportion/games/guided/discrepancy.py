@@ -144,7 +144,7 @@ def _spike_and_slab(variances: Floats, pulls: Floats, information: Floats) -> tu
     """Each missed effect is zero, or else has variance one. With pull q and information s apart from its own
     variance, the odds that it is not zero are prior odds * exp(q^2 / 2(1 + s)) / sqrt(1 + s).
 
-    Returns the Gaussian variance that gives the same posterior mean, and the posterior variance that it lacks.
+    Returns the Gaussian variance that gives the same posterior mean, and the variance that this leaves out.
     """
     free = np.maximum(1 - variances * information, 1e-9)
     q, s = pulls / free, information / free

@@ -1,0 +1,182 @@
+"""Guided jobs from request to verified result, on a tiny model with random weights and on `mock`."""
+
+import json
+
+import numpy as np
+import pytest
+
+from apportion import Catalog, facts
+from apportion.backends.declarations import ApiModel, TransformersModel
+from apportion.backends.local.model import LocalModel
+from apportion.budgets import UNGUIDED_PASSES
+from apportion.explain import run
+from apportion.games.ledger import Ledger, unpack
+from apportion.reanalysis import derive
+from apportion.stored import restore_plan
+from apportion.verification import recompute
+from tests.backends.fake_server import completion, last_message, serving
+from tests.backends.tiny_models import save_model
+from tests.engine.builders import REAL, assistant, chat, plan, refusal, table
+
+ANSWER = assistant("Box 7 is red. Ask Ann.")
+
+
+def prose(sentences):
+    return (
+        " ".join(f"Box {i} of the shelf is {('red', 'blue', 'tan')[i % 3]}." for i in range(sentences))
+        + "\n\nWhich?"
+    )
+
+
+@pytest.fixture(scope="module")
+def catalog(tmp_path_factory):
+    save_model("llama", folder := tmp_path_factory.mktemp("tiny"))
+    return Catalog(models=[TransformersModel(model_id=str(folder))])
+
+
+def tiny_job(**explanation):
+    settings = {"estimator": "guided", "budget": {"passes": 14}, "players": "sentences"} | explanation
+    return chat(prose(12), ANSWER, backend={"kind": "transformers"}, keep_question=True, **settings)
+
+
+def recorded(planned, lines=()):
+    lines = list(lines)
+    return run(planned, Ledger(lines.copy(), lambda new, _: lines.extend(new))), lines
+
+
+@pytest.fixture(scope="module")
+def job(catalog):
+    planned = plan(tiny_job(), catalog)
+    return planned, *recorded(planned)
+
+
+def forbid_the_model(monkeypatch):
+    for name in ("score", "guide"):
+        monkeypatch.setattr(LocalModel, name, lambda *_: pytest.fail("the model was called"))
+
+
+@pytest.mark.parametrize(
+    ("sentences", "settings", "estimator"),
+    [
+        (30, {}, "surrogate"),
+        (150, {}, "guided"),
+        (150, {"players": "paragraphs"}, "exact"),
+        (150, {"budget": {"per_player": 4}}, "surrogate"),
+        (150, {"budget": {"evaluations": 20}}, "guided"),
+        (150, {"budget": {"passes": 400}}, "surrogate"),
+        (150, {"interactions": 3}, "surrogate_regression"),
+        (150, {"estimator": "leverage"}, "leverage"),
+    ],
+)
+def test_auto_chooses_by_cost_and_keeps_a_callers_budget(sentences, settings, estimator):
+    summary = plan(chat(prose(sentences), ANSWER, backend=REAL, **settings)).summary()
+    assert summary.estimator == estimator
+    assert bool(summary.guide_evaluations) == (estimator == "guided")
+    if "budget" in settings:
+        assert summary.config.explanation.budget.model_dump(exclude_none=True) == settings["budget"]
+
+
+def test_the_default_passes_do_not_grow_with_the_prompt():
+    passes = [plan(chat(prose(n), ANSWER, backend=REAL)).config.explanation.budget.passes for n in (100, 290)]
+    assert 12 > passes[0] > passes[1] > 4
+
+
+def test_passes_buy_any_estimator_half_full_prompts():
+    planned = plan(chat(prose(150), ANSWER, estimator="leverage", budget={"passes": 300}))
+    assert 570 < planned.evaluations < 600
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        (table([0, 1, 1, 2], budget={"passes": 3}), "applies to conversations"),
+        (chat("a b", budget={"passes": 3, "evaluations": 4}), "only one of"),
+        (chat("a b", budget={"reserve": 3}), "only with `passes`"),
+    ],
+)
+def test_a_budget_that_makes_no_sense_is_refused(body, cause):
+    assert cause in refusal(body).message
+
+
+def test_a_guided_result_follows_from_its_ledger_with_no_model(job, monkeypatch):
+    planned, result, lines = job
+    forbid_the_model(monkeypatch)
+    assert (result.estimator, result.audit.guide.kind, len(result.citations)) == ("guided", "frozen_keys", 2)
+    assert result.evaluations < result.audit.guide.evaluations <= planned.guide_evaluations
+    for one in (result, *result.citations):
+        assert sum(one.values) == pytest.approx(one.grand_value - one.base_value)
+    assert recompute(planned.summary(), Ledger(lines), result) == []
+    forged = Ledger(lines)
+    guide = forged.parts[facts.GUIDE_PART].payoffs
+    guide[list(guide)[5]] += 0.1
+    assert "`values` in the result does not follow from the ledger" in recompute(
+        planned.summary(), forged, result
+    )
+
+
+def test_a_guided_job_resumes_from_any_line(job, catalog):
+    planned, result, lines = job
+    snapshot = tiny_job()["snapshot"]
+    for kept in range(1, len(lines), 2):
+        resumed, again = recorded(restore_plan(snapshot, planned.summary(), catalog), lines[:kept])
+        assert resumed.values == pytest.approx(result.values, abs=1e-4)
+        paid = [
+            (one.get("part"), key)
+            for one in map(json.loads, again)
+            if one["type"] == "evaluations"
+            for key in one["coalitions"]
+        ]
+        assert len(paid) == len(set(paid))
+
+
+@pytest.mark.parametrize(
+    "changes", [{"estimand": "banzhaf"}, {"value_options": {"answer_span": {"quote": "Ask Ann."}}}]
+)
+def test_a_reanalysis_of_the_same_sample_calls_no_model(job, catalog, changes, monkeypatch):
+    planned, result, lines = job
+    forbid_the_model(monkeypatch)
+    child, start = derive(planned, Ledger(lines), changes, catalog)
+    again, lines = recorded(child, start)
+    assert (again.evaluations, again.audit.guide) == (result.evaluations, result.audit.guide)
+    assert recompute(child.summary(), Ledger(lines), again) == []
+    if "value_options" in changes:
+        assert again.values == pytest.approx(result.citations[1].values, abs=1e-6)
+
+
+def test_more_passes_build_on_the_parent_and_approach_the_exact_values(job, catalog):
+    planned, result, lines = job
+    results = [result]
+    for passes in (22, 120):
+        child, start = derive(planned, Ledger(lines), {"budget": {"passes": passes}}, catalog)
+        more, its_lines = recorded(child, start)
+        assert set(Ledger(lines).payoffs) < set(Ledger(its_lines).payoffs)
+        assert recompute(child.summary(), Ledger(its_lines), more) == []
+        results.append(more)
+    truth = np.array(
+        run(plan(tiny_job(estimator="auto", budget={"per_player": 30}), catalog), Ledger()).values
+    )
+    errors = [np.sum((one.values - truth) ** 2) for one in results]
+    assert errors[2] < errors[0] / 2
+
+
+def test_a_declared_local_model_guides_a_server_that_only_generates(catalog):
+    def respond(body):
+        return completion(ANSWER["content"] if "Box 7 " in last_message(body) else "No idea.")
+
+    with serving(respond) as server:
+        hosted = ApiModel(model_id="hosted", base_url=server.url, guide=catalog.models[0].model_id)
+        body = tiny_job(value_fn="tfidf_cosine", budget={"passes": 12})
+        body["config"]["backend"] = {"kind": "api"}
+        result, _ = recorded(plan(body, Catalog(models=[hosted])))
+    assert result.audit.guide.kind == "frozen_keys"
+    assert result.values == pytest.approx(np.eye(12)[7] * (result.grand_value - result.base_value), abs=0.1)
+
+
+def test_a_model_that_only_generates_stays_within_its_passes():
+    planned, ledger = plan(chat(prose(150), ANSWER)), Ledger()
+    result = run(planned, ledger)
+    assert (result.estimator, result.audit.guide.kind) == ("guided", "words")
+    prompts = planned.subject.game.renderer.render(unpack(list(ledger.payoffs), len(result.values)))
+    lengths = [len(prompt.messages[0].content) for prompt in prompts]
+    assert UNGUIDED_PASSES / 2 < sum(lengths) / max(lengths) <= UNGUIDED_PASSES
+    assert result.evaluations <= planned.evaluations < len(result.values)
