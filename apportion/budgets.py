@@ -27,7 +27,7 @@ _REAL_PASSES, _REAL_SHARE = 1.0, 0.12
 _MOST_PASSES, _MOST_TOKENS = 17.0, 20_000
 _EVALUATIONS_PER_PASS = 4
 # The least that tells the parts of a zoomed player apart.
-_ZOOM_PER_PLAYER, _ZOOM_PASSES = 3, 8.0
+_ZOOM_PER_PLAYER, _ZOOM_PASSES = 3, 6.0
 
 
 @dataclass(frozen=True)

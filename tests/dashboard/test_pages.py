@@ -68,8 +68,16 @@ def test_documents_tools_and_the_held_question(show):
         "Document 2",
         "Document 3: 7",
     ]
-    assert re.findall("<mark.*?>(.*?)</mark>", section(page, "transcript")) == ["Walks far.", "Go.", "Stay."]
+    tool, *documents = re.findall("<mark.*?>(.*?)</mark>", section(page, "transcript"))
+    assert (json.loads(html.unescape(tool)), documents) == (snapshot["tools"][0], ["Go.", "Stay."])
     assert "In every version of the conversation (question): Why <i?" in text_of(page)
+
+
+def test_a_zoomed_job_shows_its_pieces(show):
+    snapshot = {"messages": [{"role": "user", "content": "<doc>Go on. Stay put.</doc> Why?"}]}
+    config = {"backend": {"kind": "mock"}, "explanation": {"players": "documents", "zoom": 1}}
+    page = show({"snapshot": snapshot, "config": config})
+    assert chart(page, "zoom-1") == [("Go on.", 0.5), ("Stay put.", 0.5)]
 
 
 def test_themes_pairs_and_curves(show):

@@ -30,6 +30,17 @@ def test_players_are_coloured_and_stay_text(tmp_path):
     assert "+0.5000" in shown
 
 
+def test_zoomed_parts_and_the_held_question_are_shown(tmp_path):
+    shown = command(
+        tmp_path, chat('<doc id="a">Go on. Stay put.</doc> Why?', players="documents", zoom=1)
+    ).stdout
+    within = shown.partition("Within player 0 (document a)")[2]
+    assert [line.split()[:3] for line in within.splitlines() if "Stay" in line] == [
+        ["Stay", "put.", "+0.5000"]
+    ]
+    assert "In every prompt (question): Why?" in shown
+
+
 def test_a_bad_request_ends_with_its_cause(tmp_path):
     ended = command(tmp_path, chat("hi", estimater="exact"))
     assert ended.exit_code == 2

@@ -13,7 +13,9 @@ from hypothesis import strategies as st
 from apportion import RequestError
 from apportion.prompts.absence import Renderer
 from apportion.prompts.conversation import Conversation, Message, ToolCall
+from apportion.prompts.outline import Outline
 from apportion.prompts.partitions import divide
+from apportion.prompts.parts import parts_of
 from apportion.prompts.players import labels_of, player_of, texts_of
 from apportion.schema.config import Explanation
 
@@ -70,6 +72,11 @@ def prompts(conversation, policy, seed, **asked):
         assert label.text == " … ".join(texts[one.source][one.start : one.end] for one in player.spans)
         assert label.text.strip()
     everything = [*division.players, *division.fixed]
+    if seed % 2:
+        # As in a zoom: some players give way to their parts.
+        parts = parts_of(Outline(conversation, "en"), everything[::2], most=5)
+        zoomed = zip(everything[::2], parts, strict=True)
+        everything = [*everything[1::2], *(part for one, its in zoomed for part in its or [one])]
     spans = sorted((span for one in everything for span in one.spans), key=lambda span: span.position())
     assert all(a.source != b.source or a.end <= b.start for a, b in pairwise(spans))
 
@@ -137,5 +144,5 @@ def test_no_span_breaks_markup(value, style, tags, policy, data):
     for text, read in ((json.dumps(value, **style), json.loads), (tags, ElementTree.fromstring)):
         start = data.draw(st.integers(1, len(text) - 1))
         spans = [{"start": start, "end": data.draw(st.integers(start + 1, len(text)))}]
-        for prompt in prompts(Conversation((Message("user", text),)), policy, 0, spans=spans):
+        for prompt in prompts(Conversation((Message("user", text),)), policy, start, spans=spans):
             read(prompt.messages[0].content)

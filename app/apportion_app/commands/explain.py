@@ -62,6 +62,14 @@ def print_result(result: dict[str, Any]) -> None:
     if not result["citations"] or sum(len(label["text"]) for label in result["labels"]) <= _MOST_CHARACTERS:
         _print_players(console, result, largest)
     console.print(_strongest(result, largest))
+    for zoom in result["zoom"] or ():
+        label = result["labels"][zoom["player"]]
+        console.print(_text(f"Within player {zoom['player']} ({_place(label)})", "bold"))
+        console.print(_strongest(zoom, max(largest, *map(abs, zoom["values"]))))
+    for label in result["fixed"]:
+        held = _text(f"In every prompt ({label['name']}): {' '.join(label['text'].split())}")
+        held.truncate(_QUOTED_CHARACTERS, overflow="ellipsis")
+        console.print(held)
     method = f"{result['estimator']}, {result['evaluations']} evaluations"
     ends = f"{result['base_value']:.4g} with no player and {result['grand_value']:.4g} with all"
     console.print(f"{result['estimand']} values ({method}). The payoff is {ends}.", markup=False)

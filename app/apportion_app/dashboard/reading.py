@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from apportion.schema.result import Citation, Interval, Label, Result
+from apportion.schema.result import Citation, Interval, Label, Result, Zoom
 from apportion_app.claim_words import remark_on, subject_of
 from apportion_app.dashboard.charts import Bar, Chart, Plot, bar_chart, curve_plot, waterfall
 from apportion_app.dashboard.numbers import Digits
@@ -132,6 +132,11 @@ class Reading:
 
     def themes(self) -> Chart:
         return _largest([Bar(theme.name, theme.value) for theme in self.result.groups.themes])
+
+    def zoomed(self, zoom: Zoom) -> Chart:
+        intervals: Sequence[Interval | None] = zoom.intervals or [None] * len(zoom.values)
+        parts = zip(zoom.labels, zoom.values, intervals, strict=True)
+        return _largest([Bar(label.text, value, interval) for label, value, interval in parts])
 
     def pairs(self) -> Chart:
         bars = []
