@@ -2,11 +2,13 @@
 
 import gzip
 import json
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
+from sqlalchemy import select
 
 from apportion import BackendError, Catalog, RequestError
 from apportion.errors import NotInstalled
@@ -18,12 +20,21 @@ from apportion.reanalysis import derive
 from apportion.schema.result import PlanSummary, Result
 from apportion.stored import restore_plan
 from apportion.verification import recompute, replay
+from apportion_store import tables
+from apportion_store.archive.verification import verify_job
+from apportion_store.core import open_store
+from apportion_store.jobs import job_by_number, read_ledger, read_part, split_lines
+from apportion_store.plans import stored_plan
+from apportion_store.queue.attempts import seize
+from apportion_store.settings import ServiceSettings
 from tests.engine.builders import chat, table
 from tests.fixtures.make_jobs import DOCUMENTS, JOBS, stored
+from tests.store.steps import work
 
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 RELEASED = {
     f"{path.parent.name}: {name}": job
-    for path in sorted((Path(__file__).parents[1] / "fixtures").glob("*/jobs.json.gz"))
+    for path in sorted(FIXTURES.glob("*/jobs.json.gz"))
     for name, job in json.loads(gzip.decompress(path.read_bytes())).items()
 }
 each_released_job = pytest.mark.parametrize("job", RELEASED.values(), ids=list(RELEASED))
@@ -81,12 +92,40 @@ def test_it_verifies_resumes_and_reanalyses_after_an_upgrade(job, monkeypatch):
     assert replay(child, ledger, 2) < DRIFT
 
 
-def test_a_job_stored_today_keeps_its_players(monkeypatch):
-    job = stored(JOBS["indented JSON"])
+def test_the_first_data_folder_verifies_resumes_and_reanalyses_after_an_upgrade(monkeypatch, tmp_path):
     upgrade(monkeypatch)
-    resumed, ledger = finished(restored(job), [])
-    assert resumed == parts(job)[1]
+    shutil.unpack_archive(FIXTURES / "0.1.0" / "data.zip", tmp_path)
+    store = open_store(ServiceSettings(data_dir=tmp_path))
+    with store.database.read() as connection:
+        jobs = [
+            job_by_number(connection, number)
+            for number in connection.scalars(select(tables.jobs.c.number)).all()
+        ]
+    for job in jobs:
+        if not job.finished:
+            if abandoned := seize(store, job.number):
+                abandoned.release()
+            job = work(store, job)
+            assert job.status == "succeeded"
+        if job.status == "succeeded" and not job.erased_at:
+            assert verify_job(store, job).values == "passed"
+            result = Result.model_validate_json(read_part(store, job, "result"))
+            ledger = Ledger(split_lines(read_ledger(store, job)))
+            derived, _ = finished(*derive(stored_plan(store, job), ledger, {"top_k": 1}, Catalog()))
+            assert (derived.labels, set(derived.values)) == (result.labels, {7})
+            assert 7 not in result.values
+
+
+@pytest.mark.parametrize("name", ["indented JSON", "a long log"])
+def test_a_job_stored_today_keeps_its_players(monkeypatch, name):
+    job = stored(JOBS[name])
+    upgrade(monkeypatch)
+    result = parts(job)[1]
+    begun, ledger = finished(restored(job), [])
+    assert (begun.labels, begun.fixed, begun.values) == (result.labels, result.fixed, result.values)
     assert texts(ledger) == texts(Ledger(job["ledger"]))
+    last_chunk = max(index for index, line in enumerate(job["ledger"]) if '"type":"evaluations"' in line)
+    assert finished(restored(job), job["ledger"][:last_chunk])[0] == result
 
 
 def test_a_job_is_refused_where_its_players_would_stand_for_other_prompts():
@@ -132,7 +171,7 @@ def forgeries(node, path=()):
             node[key] = value
 
 
-@pytest.mark.parametrize("name", ["a sampled table", "named spans", "a think block"])
+@pytest.mark.parametrize("name", ["a sampled table", "named spans", "a think block", "a long log"])
 def test_no_field_of_a_result_can_be_wrong_and_pass(name):
     job = stored(JOBS[name])
     result, passed = json.loads(job["result"]), set()
