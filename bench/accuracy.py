@@ -3,6 +3,8 @@
     python -m bench.accuracy tables FOLDER [--plot FILE]   FOLDER/tables/*.npy beside FOLDER/peers.json
     python -m bench.accuracy live FOLDER [NAME...]         the games of FOLDER/large.json, on the model
     python -m bench.accuracy held_out FOLDER               the output of `accuracy_games`, beside our own
+    python -m bench.accuracy owen FOLDER                   Owen values of the tables, in random unions
+    python -m bench.accuracy rare [--estimators NAME...]   coverage on games with a rare conjunction
     python -m bench.accuracy time
 
 The error is sum((estimate - exact)^2) / sum(exact^2), averaged over seeds, then geometrically over games.
@@ -12,11 +14,13 @@ import argparse
 import json
 import resource
 import time
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 
 import apportion
+from apportion.games.aggregators import OwenAggregator
 from apportion.games.estimators.exact import exact_values
 from bench.accuracy_games import CONVERSATIONS, MODEL, logprob_game
 from bench.accuracy_tasks import signed_confidence
@@ -132,6 +136,49 @@ def held_out(options):
             print(f"{family:10}{rule}: {runs[2]:.0f}n of 24n  coverage {runs[1]:.2f}", flush=True)
 
 
+def owen(options):
+    """Unions are runs of about four players. The baseline is the exact Shapley values."""
+    games, rng = [], np.random.default_rng(0)
+    for path in sorted(options.folder.glob("tables/*.npy")):
+        if path.name.startswith(TEXT):
+            table = np.load(path).astype(float)
+            game, shapley = table_game(table)
+            unions = np.cumsum(rng.random(len(shapley)) < 0.25)
+            games.append((game, exact_values(table, OwenAggregator.of(unions)), unions, shapley))
+    gaps = [np.sum((shapley - truth) ** 2) / (truth @ truth) for _, truth, _, shapley in games]
+    print(f"Shapley values differ by {geometric_mean(gaps):.4f}")
+    for per_player in (4, 16):
+        runs = np.array(
+            [
+                trials(game, truth, per_player, options.seeds, estimand="owen", unions=unions)
+                for game, truth, unions, _ in games
+            ]
+        )
+        print(f"{per_player:3}n  error {geometric_mean(runs[:, 0]):.4f}  coverage {runs[:, 1].mean():.2f}")
+
+
+def rare_game(n, inside, outside, spread, rng):
+    """±1 when some players are in and others out, plus a normal effect of each player; and its values."""
+    players, sign = rng.permutation(n)[: inside + outside], rng.choice([-1, 1])
+    wanted, effects = np.arange(len(players)) < inside, spread * rng.normal(size=n)
+    truth, moment = effects.copy(), apportion.ShapleyAggregator().log_moment
+    truth[players] += sign * (2 * wanted - 1) * np.exp(moment(inside - wanted, outside - ~wanted))
+    return lambda rows: sign * (rows[:, players] == wanted).all(axis=1) + rows @ effects, truth
+
+
+def rare(options):
+    shapes = [(2, 4), (4, 2), (1, 4), (3, 2), (5, 0), (0, 8), (3, 5), (6, 6)]
+    for name in options.estimators:
+        for n, per_player in product((14, 24), (4, 16) if name == "auto" else (16,)):
+            covered = np.zeros((2, len(shapes), options.seeds))
+            for kind, shape, seed in np.ndindex(covered.shape):
+                game, truth = rare_game(n, *shapes[shape], kind / 10, np.random.default_rng([shape, seed]))
+                low, high = apportion.estimate(game, n, per_player * n, name, seed=seed).intervals.T
+                covered[kind, shape, seed] = np.mean((low <= truth) & (truth <= high))
+            print(f"{name:18}{n:3} players {per_player:3}n  coverage {covered.mean():.3f}", end="")
+            print(f"  on the worst game {covered.mean(axis=2).min():.2f}", flush=True)
+
+
 def own_time(options):
     """With a game that takes next to no time, and nothing cached."""
     for n, per_player in ((16, 4), (16, 16), (16, 64), (64, 16), (128, 16), (1000, 16)):
@@ -149,12 +196,20 @@ def own_time(options):
 
 
 if __name__ == "__main__":
-    commands = {"tables": tables, "live": live, "held_out": held_out, "time": own_time}
+    commands = {
+        "tables": tables,
+        "live": live,
+        "held_out": held_out,
+        "owen": owen,
+        "rare": rare,
+        "time": own_time,
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("command", choices=commands)
     parser.add_argument("folder", nargs="?", type=Path)
     parser.add_argument("names", nargs="*")
     parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--estimators", nargs="+", default=["auto"])
     parser.add_argument("--model", default=MODEL)
     parser.add_argument("--plot", type=Path)
     arguments = parser.parse_args()

@@ -15,19 +15,19 @@ _ROUNDING = 1e-10
 def audit(estimator: Estimator, task: Task, evidence: Evidence, estimate: Estimate) -> Audit:
     payoffs = np.concatenate([[0.0, evidence.total], *(one.payoffs for one in evidence.rounds)])
     tolerance = _ROUNDING * float(np.ptp(payoffs))
-    exact = estimator.name == "exact"
+    full_table = estimator.name == "exact"
     unclear = None
     if estimate.intervals is not None:
         low, high = estimate.intervals.T
         unclear = np.flatnonzero((low <= tolerance) & (high >= -tolerance)).tolist()
     efficient = isinstance(task.aggregator, ShapleyAggregator)
     return Audit(
-        exact=exact,
+        exact=estimate.stopped_by == "exhausted",
         efficiency_residual=float(estimate.values.sum() - evidence.total) if efficient else None,
         constant=not payoffs.any(),
         indistinguishable_from_zero=unclear,
-        dummy_players=_dummies(evidence.payoffs, task.n, tolerance) if exact else None,
-        symmetric_players=_symmetric(evidence.payoffs, task, estimate, tolerance) if exact else None,
+        dummy_players=_dummies(evidence.payoffs, task.n, tolerance) if full_table else None,
+        symmetric_players=_symmetric(evidence.payoffs, task, estimate, tolerance) if full_table else None,
     )
 
 

@@ -31,7 +31,7 @@ CALL = {"id": "c1", "type": "function", "function": {"name": "stock", "arguments
         (chat("a " * 2001, players="tokens"), "config.explanation.players", "limit of 2000"),
         (chat("a" * 500_001), "snapshot", "limit of 500000"),
         (chat("hi", estimater="exact"), "config.explanation.estimater", "did you mean 'estimator'"),
-        (chat("hi", estimand="owen"), "config.explanation.estimand", "banzhaf"),
+        (chat("hi", estimand="myerson"), "config.explanation.estimand", "banzhaf"),
         (chat("hi", seed=2**53), "config.explanation.seed", "less than"),
         (chat("hi", archive={"path": "/tmp/x"}), "config.explanation.archive", "cannot name a path"),
         (chat("hi", value_fn="tf_logprob"), "config.explanation.value_fn", "tfidf_cosine"),

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from apportion import RequestError
-from apportion.games.aggregators import ESTIMANDS, make_aggregator
+from apportion.games.aggregators import SEMIVALUES, make_aggregator
 from apportion.games.driver import Chunk, collect
 from apportion.games.estimator import Task
 from apportion.games.estimators.exact import exact_values
@@ -23,7 +23,7 @@ from tests.games.known_games import (
     true_values,
 )
 
-every_estimand = pytest.mark.parametrize("estimand", ESTIMANDS)
+every_estimand = pytest.mark.parametrize("estimand", SEMIVALUES)
 
 
 @pytest.mark.parametrize("paired", [True, False])

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from jinja2 import Environment, PackageLoader
 
 from apportion import Catalog, RequestError
 from apportion.errors import NotInstalled
@@ -16,9 +17,13 @@ from apportion.games.registry import estimators, find, versions
 from apportion.games.toolbox.subsets import all_coalitions
 from apportion.stored import restore_plan
 from apportion.verification import recompute
+from apportion_store.archive.verification import verify_job
+from apportion_store.core import open_store
+from apportion_store.settings import ServiceSettings
 from tests.engine.builders import plan, table
 from tests.games.known_games import spiky_game
 from tests.service.harness import run_command
+from tests.store.steps import accept, admin, work
 
 FIRST_RELEASE = Path(__file__).parents[1] / "fixtures" / "0.1.0"
 VERIFY = ("verify", FIRST_RELEASE / "bundle.zip", "--key", FIRST_RELEASE / "signing.pub")
@@ -89,6 +94,19 @@ def test_a_missing_version_is_not_called_wrong(monkeypatch):
     code, printed = run_command(*VERIFY)
     assert code == 3
     assert printed.startswith("CANNOT CHECK: result.json: version 1 of the estimator")
+
+
+def test_nor_does_the_service_call_it_wrong(tmp_path, monkeypatch):
+    store = open_store(ServiceSettings(data_dir=tmp_path))
+    job = work(store, accept(store, admin(store)))
+    monkeypatch.setattr("apportion.games.registry.versions", dict)
+    report = verify_job(store, job)
+    store.database.engine.dispose()
+    assert (report.verified, report.digests, report.values) == (False, "passed", "unavailable")
+    templates = Environment(loader=PackageLoader("apportion_app.dashboard"), autoescape=True)
+    page = templates.get_template("job/verification.html").render(verification=report)
+    assert "could not be checked" in page
+    assert "failed" not in page.lower()
 
 
 def test_the_first_version_widens_a_noisy_full_table_as_it_did():

@@ -38,12 +38,14 @@ class Version:
     weights: str
     wary: bool
     """Whether the intervals allow for jumps in the payoff that the sample has missed."""
+    refined: bool
+    """Whether the variances are computed in the way that rounding affects least."""
     estimands: tuple[str, ...]
 
 
 VERSIONS = (
-    Version(1, "tuner-1.npz", wary=False, estimands=SEMIVALUES),
-    Version(2, "tuner-1.npz", wary=True, estimands=tuple(ESTIMANDS)),
+    Version(1, "tuner-1.npz", wary=False, refined=False, estimands=SEMIVALUES),
+    Version(2, "tuner-1.npz", wary=True, refined=True, estimands=tuple(ESTIMANDS)),
 )
 
 
@@ -61,6 +63,7 @@ class Surrogate:
     def of(cls, task: Task, evidence: Evidence, version: Version = VERSIONS[-1]) -> "Surrogate":
         designed = [one for one in evidence.rounds if not one.notes]
         coalitions, payoffs = observations(task.n, evidence.total, designed)
+        # Only the support of Owen values can be longer.
         coalitions, payoffs = coalitions[:MOST_DESIGNED], payoffs[:MOST_DESIGNED]
         centre, peak = float(payoffs.mean()), float(np.abs(payoffs).max())
         # Dividing by the peak first keeps the squares of tiny payoffs from vanishing.
@@ -68,7 +71,7 @@ class Surrogate:
         standardized = (payoffs - centre) / (scale or 1.0)
         frame = frame_of(task.n, task.aggregator)
         fit, errors, tuned = tune(
-            trained_layers(version.weights), frame, coalitions.astype(float), standardized
+            trained_layers(version.weights), frame, coalitions.astype(float), standardized, version.refined
         )
         errors = errors * caution(coalitions, payoffs) * crowding(task.n)
         return cls(fit, np.maximum(errors, noise_floor(fit)), centre, scale, tuned)

@@ -8,7 +8,7 @@ from scipy.special import expit, logit
 
 from apportion.games.aggregators import Aggregator, Floats, log_binomial
 from apportion.games.surrogate.owen import OwenFrame
-from apportion.games.toolbox.unions import unions_of
+from apportion.games.toolbox.unions import size_values, unions_of
 
 
 class Frame(NamedTuple):
@@ -42,7 +42,7 @@ class Frame(NamedTuple):
     @property
     def size_values(self) -> Floats:
         """The values of the game that pays 1 at each size: a column for each player, or one for all."""
-        return self.owen.unions.size_values if self.owen else (self.joining - self.leaving)[:, None]
+        return size_values(self.owen.unions) if self.owen else (self.joining - self.leaving)[:, None]
 
     def smooth(self, by_size: Floats) -> Floats:
         """The nearest amplitudes by size, or covariances between sizes, that the closed forms can take."""

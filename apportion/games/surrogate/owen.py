@@ -5,7 +5,7 @@ size is such a product, so under this estimand a kernel's dependence on size is 
 """
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -13,12 +13,13 @@ from apportion.games.aggregators import Floats
 from apportion.games.checkpoints import checkpoint
 from apportion.games.toolbox.unions import Unions, joining_chances
 
+# How many exponentials fall with the size, from slowly to within a few players. As many rise.
 _RATES = 4
 # Relative to the largest singular value. It bounds the coefficients, and so what cancels in a variance.
 _CUTOFF = 1e-4
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class OwenFrame:
     unions: Unions
 
@@ -59,9 +60,8 @@ class OwenFrame:
     def product_variances(self, neither: Floats, one: Floats, both: Floats, by_size: Floats) -> Floats:
         """For a kernel with these factors for a player who is in neither of two coalitions, one, or both."""
         unions, weights = self.unions, self.coefficients(by_size)
-        (fellows, by_fellows), (others, by_others) = map(
-            joining_chances, (unions.sizes.max(), len(unions.sizes))
-        )
+        fellows, by_fellows = joining_chances(unions.sizes.max())
+        others, by_others = joining_chances(len(unions.sizes))
         total = np.zeros(len(one))
         for weight, tilt in zip(weights, self.tilts, strict=True):
             checkpoint()
@@ -71,40 +71,34 @@ class OwenFrame:
             step = cells[1, 1] - cells[1, 0] - cells[0, 1] + cells[0, 0]
             inside = unions.over_fellows(*_joined(cells, fellows))
             outside = unions.over_unions(*_joined(unions.reduce(np.multiply, cells), others))
-            total += (
-                weight
-                * weights
-                @ (step * np.tensordot(by_fellows, inside, 1) * np.tensordot(by_others, outside, 1))
-            )
+            by_tilt = step * np.tensordot(by_fellows, inside, 1) * np.tensordot(by_others, outside, 1)
+            total += weight * weights @ by_tilt
         return total
-
-    @cached_property
-    def _drift_values(self) -> Floats:
-        """[t, j, i] is player i's value in the game that pays exponential t times (x_j - |x| / n)."""
-        n = len(self.unions.of_player)
-        values = np.empty((len(self.tilts), n, n))
-        for part, (out, within) in zip(values, self.tilts, strict=True):
-            checkpoint()
-            part[:] = self.unions.product_values(out * (1 - np.eye(n)), np.full((1, n), within))
-            part -= part.mean(axis=0)
-        return values
 
     def drift_values(self, slopes: Floats, envelopes: Floats) -> Floats:
         """Of one game per row: its envelope by size, times its slopes on the centred membership."""
-        weights = self.coefficients(envelopes.T)
-        return np.asarray(
-            sum(w[:, None] * slopes @ part for w, part in zip(weights, self._drift_values, strict=True))
-        )
+        by_tilt = zip(self.coefficients(envelopes.T), _tilted_memberships(self), strict=True)
+        return np.asarray(sum(weights[:, None] * slopes @ values for weights, values in by_tilt))
 
     def drift_variances(self, variances: Floats, between_sizes: Floats) -> Floats:
-        between_tilts = self.coefficients(self.coefficients(between_sizes).T)
-        values = self._drift_values
-        return np.asarray(
-            sum(
-                variances @ (np.tensordot(row, values, 1) * part)
-                for row, part in zip(between_tilts, values, strict=True)
-            )
+        between_tilts, every = (
+            self.coefficients(self.coefficients(between_sizes).T),
+            _tilted_memberships(self),
         )
+        by_tilt = zip(between_tilts, every, strict=True)
+        return np.asarray(sum(variances @ (np.tensordot(row, every, 1) * values) for row, values in by_tilt))
+
+
+@lru_cache(maxsize=1)  # It is too large to keep with every frame.
+def _tilted_memberships(frame: OwenFrame) -> Floats:
+    """[t, j, i] is player i's value in the game that pays exponential t times (x_j - |x| / n)."""
+    n = len(frame.unions.of_player)
+    values = np.empty((len(frame.tilts), n, n))
+    for part, (out, within) in zip(values, frame.tilts, strict=True):
+        checkpoint()
+        part[:] = frame.unions.product_values(out * (1 - np.eye(n)), np.full((1, n), within))
+        part -= part.mean(axis=0)
+    return values
 
 
 def _joined(cells: Floats, chances: Floats) -> Floats:

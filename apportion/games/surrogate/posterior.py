@@ -36,6 +36,12 @@ class Posterior:
         """Each payoff less its prediction from all the others."""
         return self.weights / self.precision.diagonal()
 
+    def refined(self, influence: Floats) -> Floats:
+        """After a step of iterative refinement. Where the fit is nearly exact, a variance is a small
+        difference of large numbers, and the explicit inverse leaves it to the processor's rounding."""
+        covariance = sum(self.grams, np.diag(self.roughness))
+        return influence + self.precision @ (self.with_values - covariance @ influence)
+
     def value_variances(self, influence: Floats) -> Floats:
         """`influence` is `precision @ with_values`: what each payoff counts for in each estimate."""
         frame, sizes = self.prior.frame, size_index(self.rows)

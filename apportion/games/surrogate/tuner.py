@@ -114,7 +114,7 @@ def standard_errors(layers: Layers, state: State, seen: Diagnostics, sources: Fl
 
 
 def tune(
-    layers: Layers, frame: Frame, rows: Floats, payoffs: Floats
+    layers: Layers, frame: Frame, rows: Floats, payoffs: Floats, refine: bool = True
 ) -> tuple[Posterior, Floats, Hyperparameters]:
     """The tuned fit to standardized payoffs, the standard errors of its values, and what it was tuned to."""
     # The network was trained on semivalues, which are also cheaper.
@@ -123,6 +123,8 @@ def tune(
         state = step(layers, frame, rows, state, diagnose(fit_with(plain, state.tuned, rows, payoffs)))
     fit = fit_with(frame, state.tuned, rows, payoffs)
     seen = diagnose(fit)
+    if refine:
+        seen = seen._replace(influence=fit.refined(seen.influence))
     errors = standard_errors(
         layers, step(layers, frame, rows, state, seen), seen, variance_sources(fit, seen)
     )

@@ -16,7 +16,7 @@ from apportion.games.toolbox.least_squares import blocks
 from apportion.games.toolbox.subsets import all_coalitions
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Unions:
     of_player: Integers
     """Each player's union, numbered from 0."""
@@ -100,12 +100,16 @@ class Unions:
             total += weight * _before(means) * _before(means[..., ::-1])[..., ::-1]
         return total[..., self.of_player]
 
-    @cached_property
-    def size_values(self) -> Floats:
-        """Row s has the values of the game that pays 1 at size s. z^|S| is a product, and their transform."""
-        n = len(self.of_player)
-        roots = np.exp(-2j * np.pi * np.arange((n + 1) // 2 + 1) / (n + 1))[:, None]
-        return np.fft.irfft(self.product_values(np.ones((1, n)), roots * np.ones(n)), n + 1, axis=0)
+
+@lru_cache(maxsize=1)
+def size_values(unions: Unions) -> Floats:
+    """Row s has the values of the game that pays 1 at size s.
+
+    Their Fourier transform is the values of the games z^|S|, which are products.
+    """
+    n = len(unions.of_player)
+    roots = np.exp(-2j * np.pi * np.arange((n + 1) // 2 + 1) / (n + 1))[:, None]
+    return np.fft.irfft(unions.product_values(np.ones((1, n)), roots * np.ones(n)), n + 1, axis=0)
 
 
 @lru_cache(maxsize=8)

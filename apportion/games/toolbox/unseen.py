@@ -15,13 +15,14 @@ from apportion.games.estimator import Coalitions, Estimate, Estimator, Evidence,
 from apportion.games.toolbox.intervals import REACH
 from apportion.games.toolbox.least_squares import fit, predict
 from apportion.games.toolbox.observed import observations
+from apportion.games.toolbox.subsets import sizes_of
 
 # Half an interval, in jumps over draws. A coalition informs every player, a marginal contribution only one.
 _PER_COALITION, _PER_CONTRIBUTION = 8.0, 3.0
 # Shares of the payoffs' range: up to these, two payoffs are the same, and a fit is exact.
 _SAME, _EXACT = 1e-9, 1e-3
 # A miss of this many times the typical one is as likely a jump as not.
-_OUTLYING = 10.0
+_OUTLYING = 12.0
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,8 @@ class Unseen:
 
     @classmethod
     def after(cls, coalitions: Coalitions, payoffs: Floats, misses: Floats | None = None) -> "Unseen":
-        """The coalitions are distinct. `misses` are a better fit's errors than an additive one's, if any.
+        """The coalitions are distinct. `misses` are the errors of a better fit than an additive one,
+        on all of them or the first few.
 
         A game that varies smoothly gets next to no allowance. One that behaves like a set of rules gets the
         size of the rules that it has shown, and one that never moved gets one unit of payoff.
@@ -47,7 +49,7 @@ class Unseen:
         if_additive = effect / (1 + (typical / _EXACT) ** 2)
         steps = np.diff(np.sort(payoffs)) / span
         if_stepped = steps.max() * np.mean(steps <= _SAME) ** 2
-        if_outlying = _outlier(residuals if misses is None else np.abs(misses) / span)
+        if_outlying = _outlier(coalitions, residuals if misses is None else np.abs(misses) / span)
         return cls(span * float(max(if_additive, if_stepped, if_outlying)), *coalitions.shape)
 
     def error(self, by_contribution: bool = False) -> float:
@@ -75,9 +77,10 @@ def _trimmed_fit(coalitions: Coalitions, payoffs: Floats) -> tuple[Floats, Float
     return slopes[:n], np.abs(payoffs - predict(features, slopes)), typical
 
 
-def _outlier(misses: Floats) -> float:
-    """The largest miss, as far as it stands out from the others."""
-    largest = float(misses.max())
+def _outlier(coalitions: Coalitions, misses: Floats) -> float:
+    """The largest miss, as far as it stands out. Next to the empty and the full coalition, any game jumps."""
+    sizes = sizes_of(coalitions[: len(misses)])
+    largest = float(misses[(sizes > 1) & (sizes < coalitions.shape[1] - 1)].max(initial=0.0))
     return largest**3 / (largest**2 + (_OUTLYING * float(np.median(misses))) ** 2 + _SAME**2)
 
 
