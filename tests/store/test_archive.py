@@ -6,6 +6,7 @@ import zlib
 import pytest
 from sqlalchemy import func, select
 
+from apportion_store import tables
 from apportion_store.archive.access import disclose, read_access_log
 from apportion_store.archive.erasure import erase_expired, erase_job, erase_matching, set_hold
 from apportion_store.archive.search import Filter, pages
@@ -141,6 +142,19 @@ def test_any_changed_fact_of_a_job_fails_verification_and_is_named(store):
         )
         assert report.fault.endswith(f"record in {named}")
     assert [verify_job(store, job).facts for job in (done, gone, late)] == ["passed"] * 3
+
+
+@pytest.mark.parametrize(
+    ("table", "column"), [(contents, "plan"), (job_secrets, "secret"), (tables.jobs, "metadata")]
+)
+def test_a_job_damaged_before_its_end_still_ends_and_can_be_erased(store, table, column):
+    caller = admin(store)
+    run, waiting = (accept(store, caller, table_job(metadata={"user": 7})) for _ in range(2))
+    with store.database.write() as connection:
+        connection.execute(table.update().values({column: b"x" * 40}))
+    assert work(store, run).error_code == "damaged"
+    assert erase_matching(store, caller, {"user": 7}).erased == [waiting.id, run.id]
+    assert not any(verify_job(store, reread(store, job)).verified for job in (run, waiting))
 
 
 def test_a_number_is_found_and_erased_however_it_was_written(store):

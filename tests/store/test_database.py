@@ -57,6 +57,7 @@ def test_a_database_that_takes_no_writes_is_an_outage_with_its_code(store):
             {"user": "me", "password": "a/b#c@", "host": "db", "dbname": "name"},
         ),
         ("postgresql://me:pw@a:1,[::1],c:3/name", {"host": "a,::1,c", "port": "1,5432,3", "password": "pw"}),
+        ("postgresql://me@server:pw@[::1]/name", {"user": "me@server", "password": "pw", "host": "::1"}),
         ("postgresql://a,b/name", {"host": "a,b", "port": "5432,5432", "target_session_attrs": "read-write"}),
         ("postgresql+psycopg://me@/name?host=a:1&host=b:2", {"host": "a,b", "port": "1,2"}),
         ("postgresql://db:6432/name?connect_timeout=30", {"port": "6432", "connect_timeout": "30"}),

@@ -19,10 +19,10 @@ from apportion.games.checkpoints import watched
 from apportion.games.ledger import Ledger
 from apportion.plan import Plan
 from apportion.schema.result import Result
-from apportion_store.errors import Erased, Fenced, Unavailable
+from apportion_store.errors import Damaged, Erased, Fenced, Unavailable
 from apportion_store.plans import stored_plan
 from apportion_store.queue.attempts import Attempt
-from apportion_store.queue.ending import Outcome, failure, finish, finish_seized
+from apportion_store.queue.ending import Outcome, failure, finish, finish_damaged, finish_seized
 from apportion_store.queue.line import someone_waits
 from apportion_store.queue.recovery import TOO_LATE
 
@@ -73,22 +73,28 @@ class Shift:
         self._declaration: Declaration | None = None
 
     def work(self) -> None:
+        with suppress(Superseded, Fenced):
+            try:
+                self._work()
+            except (Damaged, Erased):
+                patiently(finish_damaged, self._attempt)
+
+    def _work(self) -> None:
         attempt = self._attempt
         about = {"job_id": attempt.job.id, "attempt": attempt.number}
         log.info("job started", extra=about)
-        with suppress(Superseded, Fenced, Erased):
-            ledger = Ledger(patiently(attempt.load_ledger), self._sink)
-            try:
-                with watched(partial(self._while_computing, ledger)):
-                    outcome = self._explain(ledger)
-            except (MakingWay, Stopping) as reason:
-                patiently(attempt.release, to_back=isinstance(reason, MakingWay))
-                log.info("job handed back", extra=about | {"reason": type(reason).__name__})
-                return
-            if outcome.result:
-                patiently(finish, attempt, outcome, ledger)
-            else:
-                patiently(finish_seized, attempt, outcome)
+        ledger = Ledger(patiently(attempt.load_ledger), self._sink)
+        try:
+            with watched(partial(self._while_computing, ledger)):
+                outcome = self._explain(ledger)
+        except (MakingWay, Stopping) as reason:
+            patiently(attempt.release, to_back=isinstance(reason, MakingWay))
+            log.info("job handed back", extra=about | {"reason": type(reason).__name__})
+            return
+        if outcome.result:
+            patiently(finish, attempt, outcome, ledger)
+        else:
+            patiently(finish_seized, attempt, outcome)
 
     def _explain(self, ledger: Ledger) -> Outcome:
         try:
@@ -98,7 +104,7 @@ class Shift:
             result = self._run(plan, ledger)
             ledger.flush()
             return Outcome("succeeded", result.model_dump_json().encode())
-        except Fenced:
+        except (Fenced, Damaged):
             raise
         except Overdue:
             return TOO_LATE

@@ -71,7 +71,8 @@ def append_record(store: Store, connection: Connection, tenant: str, draft: Json
 def record_at(connection: Connection, tenant: str, position: int | None) -> Record:
     if row := connection.execute(_AT, {"tenant": tenant, "position": position}).first():
         return Record(*row)
-    raise Damaged(f"record {position} is missing from the chain; restore it from a backup")
+    missing = "this job's manifest" if position is None else f"record {position}"
+    raise Damaged(f"{missing} is missing from the chain; restore it from a backup")
 
 
 def read_chain(store: Store, tenant: str) -> Iterator[list[Record]]:

@@ -27,10 +27,8 @@ def _comparisons(job: Job, manifest: Json) -> Iterator[tuple[str, bool]]:
         yield "error.message", job.error_message is None
         yield "metadata", job.metadata is None
     else:
-        yield (
-            "error.message",
-            job.secret.digest(job.read_error() or "") == error.get("message", job.secret.digest("")),
-        )
+        shown_error = job.secret.digest(job.read_error() or "")
+        yield "error.message", shown_error == error.get("message", job.secret.digest(""))
         yield "metadata", metadata_digest(job) == manifest["digests"]["metadata"]
 
 

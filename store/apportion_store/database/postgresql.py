@@ -14,9 +14,7 @@ from sqlalchemy.dialects import postgresql
 from apportion_store.database.base import PATIENCE_SECONDS, Database
 from apportion_store.errors import SetupError
 
-_URL = re.compile(
-    r"postgres(?:ql|ql\+psycopg)?://(?P<user>[^/?@]*(?::[^@]*)?@)?(?P<hosts>[^/?]*)(?P<rest>.*)"
-)
+_URL = re.compile(r"postgres(?:ql|ql\+psycopg)?://(?P<user>[^:/]*(?::[^@]*)?@)?(?P<hosts>[^/?]*)(?P<rest>.*)")
 _URL_DEFAULTS = {
     "connect_timeout": str(PATIENCE_SECONDS // 2),
     "tcp_user_timeout": str(PATIENCE_SECONDS * 1000),

@@ -4,7 +4,9 @@ import logging
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
+
+from sqlalchemy import Connection
 
 from apportion.games.ledger import Ledger
 from apportion.schema.result import PlanSummary
@@ -12,7 +14,7 @@ from apportion_store import metrics, webhooks
 from apportion_store.archive.chain import append_record
 from apportion_store.archive.manifests import draft_statement
 from apportion_store.core import Store
-from apportion_store.errors import Fenced
+from apportion_store.errors import Damaged, Erased, Fenced
 from apportion_store.jobs import (
     FinalStatus,
     Job,
@@ -49,14 +51,14 @@ def finish(attempt: Attempt, outcome: Outcome, ledger: Ledger, chunks: StoredLed
     """`ledger` holds what `attempt` has stored. Raises Fenced if the job is no longer this attempt's."""
     store, secret = attempt.store, attempt.job.secret
     message = outcome.error_message.encode(errors="replace")
-    changes = {
+    changes: dict[str, Any] = {
         "status": outcome.status,
         "evaluated": ledger.evaluated,
         "finished_at": time.time(),
         "error_code": outcome.error_code,
         "error_message": secret.encrypt(message) if message else None,
     }
-    job = attempt.job._replace(**changes)  # type: ignore[arg-type]
+    job = attempt.job._replace(**changes)
     request, plan = read_part(store, job, "request"), read_part(store, job, "plan")
     summary = PlanSummary.model_validate_json(plan)
     files: dict[str, Iterable[bytes]] = {
@@ -69,23 +71,40 @@ def finish(attempt: Attempt, outcome: Outcome, ledger: Ledger, chunks: StoredLed
     statement = draft_statement(job, summary, ledger, files)
     result = outcome.result and secret.encrypt(outcome.result)
     with store.database.write() as connection:
-        tenant = lock_tenant(connection, job.tenant)
-        attempt.fenced(connection, line.delete())
-        update_tenant(connection, job.tenant, unfinished=tenant.unfinished - 1)
+        _leave_line(connection, attempt, job)
         position = append_record(store, connection, job.tenant, statement)
         update_job(connection, job.number, manifest_position=position, **changes)
         if result:
             connection.execute(contents.update().where(contents.c.number == job.number).values(result=result))
         if not statement["predicate"]["ledger_kept"]:
             connection.execute(ledger_chunks.delete().where(ledger_chunks.c.number == job.number))
-        webhooks.schedule(connection, job)
-        metrics.count(store, connection, job)
     log.info("job finished", extra={"job_id": job.id, "status": job.status, "error_code": job.error_code})
 
 
 def finish_seized(attempt: Attempt, outcome: Outcome) -> None:
-    chunks = StoredLedger(attempt.store, attempt.job)
-    finish(attempt, outcome, Ledger(split_lines(chunks), brief=True), chunks)
+    try:
+        chunks = StoredLedger(attempt.store, attempt.job)
+        finish(attempt, outcome, Ledger(split_lines(chunks), brief=True), chunks)
+    except (Damaged, Erased):
+        finish_damaged(attempt)
+
+
+def finish_damaged(attempt: Attempt) -> None:
+    """What cannot be read cannot be signed, so it gets no manifest. It still ends, and can then be erased."""
+    changes: dict[str, Any] = {"status": "failed", "finished_at": time.time(), "error_code": "damaged"}
+    with attempt.store.database.write() as connection:
+        _leave_line(connection, attempt, attempt.job._replace(**changes))
+        update_job(connection, attempt.job.number, **changes)
+    log.error("stored data is damaged", extra={"job_id": attempt.job.id})
+
+
+def _leave_line(connection: Connection, attempt: Attempt, ended: Job) -> None:
+    """The tenant stays locked until the commit."""
+    tenant = lock_tenant(connection, ended.tenant)
+    attempt.fenced(connection, line.delete())
+    update_tenant(connection, ended.tenant, unfinished=tenant.unfinished - 1)
+    webhooks.schedule(connection, ended)
+    metrics.count(attempt.store, connection, ended)
 
 
 def cancel(store: Store, job: Job) -> Job:
