@@ -8,6 +8,7 @@ from itertools import chain
 
 import numpy as np
 
+from apportion.answers.explained import part_to_score
 from apportion.backends.declarations import Ability
 from apportion.budgets import Pricing
 from apportion.catalog import Catalog
@@ -56,6 +57,8 @@ class ConversationSubject(Subject):
 
         value_fn = asked.value_fn or (WEIGHTED_SUM if asked.terms else self.declaration.default_value_fn)
         valuation = Valuation(value_fn, asked, self.declaration)
+        if not stored:
+            self._check_answer(valuation, whole=asked.verbatim or prompt.continuation)
         self._check_other_answers(valuation)
         scores = Ability.SCORE in valuation.needs
         if asked.citations and not scores:
@@ -157,10 +160,14 @@ class ConversationSubject(Subject):
         if (length := characters(prompt)) > limits.prompt_characters:
             cause = f"the prompt has {length} characters, over the limit of {limits.prompt_characters}"
             raise RequestError("snapshot", f"{cause}; shorten it")
-        if _tokens(self._logged_text or "") > limits.new_tokens:
-            raise RequestError(
-                "snapshot", f"the answer is over the limit of {limits.new_tokens} tokens; shorten it"
-            )
+
+    def _check_answer(self, valuation: Valuation, whole: bool) -> None:
+        """Reasoning that is left out costs nothing, however long it is."""
+        text, limit = self._logged_text or "", self.catalog.limits.new_tokens
+        if text and not whole:
+            text = text[slice(*part_to_score(text, valuation.passages))]
+        if _tokens(text) > limit:
+            raise RequestError("snapshot", f"the answer is over the limit of {limit} tokens; shorten it")
 
     def _check_other_answers(self, valuation: Valuation) -> None:
         limit = self.catalog.limits.new_tokens

@@ -81,6 +81,12 @@ def test_reasoning_and_outer_whitespace_are_scored_only_on_request():
     assert verbatim.values != pytest.approx(plain.values, abs=0.01)
 
 
+def test_only_reasoning_that_is_scored_counts_towards_the_answers_limit():
+    answer = f"<think>{'Hm. ' * 5000}</think>Yes"
+    assert plan(job(KEY, answer)).summary().estimated_tokens.scored < 10
+    assert "over the limit" in refusal(job(KEY, answer, verbatim=True)).message
+
+
 def test_a_continuation_keeps_its_first_space():
     def grand_value(completion):
         snapshot = {"prompt": "The capital of France is", "completion": completion}

@@ -235,6 +235,13 @@ def test_scoring_reads_the_answers_tokens_and_keeps_control_text_as_text():
     assert len({body["prompt"].count(2) for body in server.bodies}) == 1
 
 
+def test_a_server_scores_each_label_once_with_the_end_of_the_turn():
+    labels = {"value_fn": "label_margin", "value_options": {"labels": ["1", "10"]}}
+    with serving(echoing) as server:
+        job(server, "hi", assistant("10"), model=SCORING, **labels)
+    assert [body["prompt"][-1] for body in server.bodies] == [ChatTokenizer(REAL["model_id"]).end_id] * 4
+
+
 @pytest.mark.parametrize(
     ("respond", "says"),
     [

@@ -101,7 +101,8 @@ def _print_claims(console: Console, result: dict[str, Any]) -> None:
 
 def _place(label: dict[str, Any]) -> str:
     if label["document"] is not None:
-        return f"document {label['document_name'] or label['document'] + 1}"
+        # A tool's definition stands in no message.
+        return f"{'document' if label['role'] else 'tool'} {label['document_name'] or label['document'] + 1}"
     return label["name"] or label["role"] or "prompt"
 
 
