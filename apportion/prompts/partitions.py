@@ -1,6 +1,8 @@
 """Divides a conversation into players and the text that is held fixed."""
 
+import gc
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from itertools import groupby, islice
 from typing import NamedTuple
@@ -32,6 +34,19 @@ class Division(NamedTuple):
     """The settings that give this division."""
 
 
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """An outline is many small objects with no cycles. Searching them for garbage only takes time."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            gc.enable()
+
+
+@_uncollected()
 def divide(conversation: Conversation, settings: Explanation, limit: int, affordable: int) -> Division:
     """More than `limit` players are refused. By default, passages keep them within `affordable`."""
     if settings.players and (settings.players == "spans") != bool(settings.spans):

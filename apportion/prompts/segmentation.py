@@ -16,6 +16,7 @@ _UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Tibetan}\p{Line_B
 _LETTER_OR_DIGIT = regex.compile(r"[\p{L}\p{N}]")
 _OPENING = regex.compile(r"[\p{Ps}\p{Pi}]+")
 LINE_BREAK = r"(?>\r\n|[\n\r\x85\u2028\u2029])"
+_LINE_BREAKS = regex.compile(LINE_BREAK)
 BLANK_LINE = regex.compile(rf"(?:\u2029|{LINE_BREAK}[\t\p{{Zs}}]*+{LINE_BREAK})\s*+")
 BREAK = "\u2029"
 """The paragraph separator. It is painted over markup, so that nothing reaches across."""
@@ -40,7 +41,7 @@ def trim(text: str, start: int, end: int) -> Offsets:
 
 
 def line_breaks(text: str) -> int:
-    return len(regex.findall(LINE_BREAK, text))
+    return len(_LINE_BREAKS.findall(text))
 
 
 def between(text: str, cuts: Iterable[int]) -> list[Offsets]:

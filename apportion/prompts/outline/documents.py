@@ -36,7 +36,7 @@ _TITLE = re.compile(r"[^\W\d][^\n]{0,80}\w")
 _LINE_START = re.compile(r"^[ \t]*+", re.M)
 _TRIPLE_QUOTE = re.compile('"""')
 _LONGEST_NAME = 80
-_DEEPEST = 16
+_DEEPEST = 6
 
 
 def source_markers(text: str) -> list[re.Match[str]]:

@@ -23,7 +23,7 @@ from apportion.prompts.outline.layout import (
 from apportion.prompts.outline.records import HOLDS_PROSE, Records
 from apportion.prompts.outline.tags import Element, Tags, find_tags
 from apportion.prompts.rewriting import masked
-from apportion.prompts.segmentation import BREAK, Offsets, words
+from apportion.prompts.segmentation import BREAK, Offsets, paragraphs, words
 from apportion.prompts.sentences import pieces
 
 # To the readers of prose, markup is a break between paragraphs, and what must stay whole is one word.
@@ -92,12 +92,15 @@ def _words(shadow: str) -> Layout:
 
 
 def _sentences(text: str, shadow: str, reading: Reading) -> Layout:
+    if len(text) <= 2 * reading.shortest:
+        # It will be in one passage, whatever its sections.
+        return Layout([Unit(*offsets, "prose") for offsets in paragraphs(shadow)])
     markers, quotes = source_markers(shadow), triple_quotes(shadow)
     prose = masked(
         shadow, _filled([*(marker.span() for marker in markers), *quotes, *context_label(shadow)], BREAK)
     )
     units = [Unit(*piece) for piece in pieces(prose, reading.language, reading.shortest)]
-    regions = laid_out(text, markers, units) if len(units) > 1 and len(text) > 2 * reading.shortest else []
+    regions = laid_out(text, markers, units) if len(units) > 1 else []
     if not any(unit.kind == "code" for unit in units):
         pairs = zip(quotes[::2], quotes[1::2], strict=True)
         regions += [Region(start, end, lone=len(quotes) == 2) for (start, _), (_, end) in pairs]

@@ -1,4 +1,4 @@
-"""Tool definitions. Their names and schemas are markup: what a tool is said to do is its content."""
+"""Inside tool definitions. Words and zoom divide what a tool is said to do, and leave its schema."""
 
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
