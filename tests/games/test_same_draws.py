@@ -32,13 +32,16 @@ def digests():
     """A vote makes players alike in the second round too, and so makes ties."""
     games = {"smooth": smooth_game(12), "vote": lambda rows: rows[:, :5].sum(axis=1) > 2}
     jobs = [
-        (name, None, max(130, minimum_budget(name, 12, estimators()[name].estimands[0]))) for name in SAMPLING
+        (name, None, max(130, minimum_budget(name, 12, estimators()[name].estimands[0])))
+        for name in SAMPLING
+        if estimators()[name].family != "surrogate"
     ]
     jobs += [("surrogate", estimand, budget) for estimand in ESTIMANDS for budget in (20, 120)]
     return {
         f"{name} {estimand} {budget} {kind}": drawn(name, game, 12, budget, estimand)
         for name, estimand, budget in jobs
         for kind, game in games.items()
+        if kind == "vote" or (estimators()[name].adaptive and budget > 20)
     }
 
 

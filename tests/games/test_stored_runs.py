@@ -65,7 +65,9 @@ def test_a_stored_run_still_gives_its_values_and_intervals(run):
 def test_the_newest_version_concludes_from_the_draws_of_every_earlier_one():
     for run in RUNS:
         values = conclusion(run, estimators()[run["estimator"]])[:8]
-        assert values == pytest.approx(run["conclusion"][:8], abs=0.05), run["estimator"]
+        # Only the correction of `surrogate_regression` reads the error bars, which are all that changed.
+        tolerance = 0.05 if run["estimator"] == "surrogate_regression" else 1e-8
+        assert values == pytest.approx(run["conclusion"][:8], abs=tolerance), run["estimator"]
 
 
 def record(case):

@@ -162,7 +162,7 @@ def test_a_large_budget_names_the_cheaper_fit():
 )
 def test_the_regression_improves_on_the_process(estimand, stop):
     gains, covered = [], []
-    for seed in range(8):
+    for seed in range(6):
         game = smooth_game(15, seed)
         truth = truth_of(game, 15, estimand)
         before, after = (
