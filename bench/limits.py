@@ -2,9 +2,9 @@
 
     python bench/limits.py [WORD ...]
 
-Runs every case, or those whose name has one of the words. Linux only. Each process is capped at 8 GB of
-address space, and each wait at two minutes. It fails if a cancel leaves the worker busy for 5 s, or if the
-API passes 500 MB.
+Runs every case, which takes about four minutes, or those whose name has one of the words. Linux only. Each
+process is capped at 8 GB of address space, and each wait at two minutes. It fails if a cancel leaves the
+worker busy for 5 s, or if the API passes 500 MB.
 """
 
 import json

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from apportion.games.checkpoints import checkpoint
 from apportion.games.estimator import Coalitions, Draws, Estimate, Estimator, Evidence, Sampler, Task
 from apportion.games.estimators.regression import sample_sizes
 from apportion.games.toolbox.bands import Bands
@@ -62,6 +63,7 @@ def _conclude_svarm(task: Task, evidence: Evidence) -> Estimate:
     # A warm-up unit was drawn for its owner, and would be a biased sample for anyone else.
     serves[: len(owners)] = (np.arange(n) == owners[:, None])[:, None]
     rows, players = np.divmod(np.flatnonzero(serves), n)
+    checkpoint()
     return Strata.of((n, 2), players, rows % 2, evidence.payoffs[rows]).estimate(np.array([1.0, -1.0]))
 
 

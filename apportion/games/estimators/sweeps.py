@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from apportion.games.aggregators import Floats, Integers, log_binomial
+from apportion.games.checkpoints import checkpoint
 from apportion.games.estimator import (
     Coalitions,
     Draws,
@@ -99,6 +100,7 @@ def _conclude_mc(task: Task, evidence: Evidence) -> Estimate:
     log_weights = task.aggregator.log_weights(n) + log_binomial(n - 1, np.arange(n))
     values = np.empty(n)
     for player in range(n):
+        checkpoint()
         without = np.flatnonzero(~coalitions[rows, player])
         wanted = known[without] + codes[player]
         joined = np.searchsorted(known, wanted) % len(known)

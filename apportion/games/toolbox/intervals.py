@@ -4,6 +4,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from apportion.games.aggregators import Floats
+from apportion.games.checkpoints import checkpoint
 from apportion.games.estimator import CONFIDENCE, Estimate
 
 REACH = 1.96
@@ -20,4 +21,5 @@ def with_intervals(values: Floats, variances: Floats, freedom: Floats | float) -
 def effective_count(terms: Floats) -> Floats:
     """For each column of non-negative terms, how many equal terms would be as concentrated."""
     shares = terms / np.maximum(terms.sum(axis=0), np.finfo(float).tiny)
+    checkpoint()
     return np.asarray(1 / np.maximum(np.einsum("ij,ij->j", shares, shares), 1 / max(len(terms), 1)))

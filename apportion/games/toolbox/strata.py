@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from apportion.games.aggregators import Floats, Integers
+from apportion.games.checkpoints import checkpoint
 from apportion.games.estimator import Estimate
 from apportion.games.toolbox.intervals import with_intervals
 
@@ -26,8 +27,10 @@ class Strata:
     def of(cls, shape: tuple[int, int], players: Integers, strata: Integers, observed: Floats) -> "Strata":
         cells = np.broadcast_to(players * shape[1] + strata, observed.shape).ravel()
         size, observed = shape[0] * shape[1], observed.ravel()
+        checkpoint()
         counts = np.bincount(cells, minlength=size).astype(float)
         means = np.bincount(cells, observed, size) / np.maximum(counts, 1)
+        checkpoint()
         squares = np.bincount(cells, (observed - means[cells]) ** 2, size).astype(float)
         return cls(counts.reshape(shape), means.reshape(shape), squares.reshape(shape))
 
