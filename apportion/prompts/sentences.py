@@ -94,7 +94,9 @@ def _spaces_after_stops(text: str, start: int, end: int) -> Iterator[int]:
 
 
 def _sentence_starts(text: str, start: int, end: int, language: str) -> Iterator[int]:
-    body = _after_item(text, start, end)
+    # Punctuation before the first word is no sentence.
+    content = _CONTENT.search(text, start, end)
+    body = max(_after_item(text, start, end), content.start() if content else end)
     for ending in _ENDING.finditer(text, body, end):
         if ending.end() == end or ending.start() < body:
             continue

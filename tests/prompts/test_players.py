@@ -58,7 +58,8 @@ def test_any_text_is_divided_without_loss(contents, name, policy, random):
     conversation, found = divide(contents, name)
     labels = labels_of(conversation, found)
     for one in labels:
-        assert contents[one.message_index][one.start : one.end] == one.text == one.text.strip() != ""
+        selected = [contents[one.message_index][span.start : span.end] for span in one.spans or [one]]
+        assert " … ".join(selected) == one.text == one.text.strip() != ""
     assert said(one.text for one in labels) == said(contents)
 
     some = [random.random() < 0.5 for _ in found]
@@ -122,6 +123,7 @@ def test_pad_keeps_the_word_count_and_neutral_does_not():
         ("sentences", "Steps\n1. Open it\n2. Shut it\na) Go", ["Steps", "1. Open it", "2. Shut it", "a) Go"]),
         ("sentences", "A line that was\r\nwrapped. Next.", ["A line that was\r\nwrapped.", "Next."]),
         ("sentences", "first fact.\nsecond fact.\nthird", ["first fact.", "second fact.", "third"]),
+        ("paragraphs", "One\n. Two", ["One\n. Two"]),
         ("paragraphs", "One.\r\nTwo.\r\n \r\nThree.", ["One.\r\nTwo.", "Three."]),
     ],
 )
