@@ -331,6 +331,13 @@ class PostgreSQL:
         subprocess.run([self.programs / "createdb", "-h", self.folder, "-U", "postgres", name], check=True)
         return f"postgresql://postgres@/{name}?host={self.folder}"
 
+    def drop(self, url):
+        """At once: files that have not reached the disk yet are much quicker to remove."""
+        name = url.partition("?")[0].rpartition("/")[2]
+        subprocess.run(
+            [self.programs / "dropdb", "--force", "-h", self.folder, "-U", "postgres", name], check=True
+        )
+
     def execute(self, url, statement):
         """What psql prints for it."""
         command = [self.programs / "psql", "--no-psqlrc", "--no-align", "--tuples-only", "-c", statement, url]

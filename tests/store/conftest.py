@@ -16,7 +16,10 @@ def postgresql():
 
 @pytest.fixture(params=["sqlite", "postgresql"])
 def store(request, tmp_path):
-    url = request.getfixturevalue("postgresql").new_database() if request.param == "postgresql" else None
+    server = request.getfixturevalue("postgresql") if request.param == "postgresql" else None
+    url = server and server.new_database()
     store = open_store(ServiceSettings(data_dir=tmp_path / "data", database_url=url))
     yield store
     store.database.engine.dispose()
+    if server:
+        server.drop(url)
