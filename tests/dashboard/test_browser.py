@@ -23,6 +23,7 @@ def test_sign_in_submit_watch_and_read(site, api, page):
     page.get_by_label("Instructions").fill(slow["snapshot"]["messages"][0]["content"])
     page.get_by_label("The user’s message").fill(f"{SCRIPT}\nsecond line")
     page.get_by_label("Model", exact=True).select_option("first")
+    page.get_by_label("Split the text into").select_option("tokens")
     page.get_by_role("button", name="Explain").click()
 
     expect(page.get_by_role("heading", name="Asking the model")).to_be_visible()
