@@ -1,5 +1,6 @@
 """From a body to an accepted job."""
 
+import asyncio
 from collections.abc import Awaitable
 from contextlib import suppress
 from dataclasses import replace
@@ -38,6 +39,8 @@ IdempotencyKey = Annotated[
 
 async def planned(call: Call, body: Posted[JobRequest]) -> Submission:
     if len(body.content) <= _SMALL_BODY_BYTES:
+        # Concurrent requests then plan one after another, while that code is in the processor's cache.
+        await asyncio.sleep(0)
         return plan_job(call.store, call.caller, body)
     return await call.compute(call.service.planners, plan_job, call.store, call.caller, body)
 
