@@ -1,6 +1,7 @@
 """Checks a stored result against its plan and ledger, and a stored ledger against its model."""
 
 from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
@@ -16,6 +17,9 @@ from apportion.method import conclude
 from apportion.plan import Plan
 from apportion.report.result import build_result
 from apportion.schema.result import FIRST_RULES, RULES, PlanSummary, Result
+from apportion.subjects.base import Evaluator
+from apportion.subjects.conversation_evaluator import ConversationEvaluator
+from apportion.subjects.guide_evaluator import GuideEvaluator
 from apportion.zoom import second_game
 
 TOLERANCE = 1e-6
@@ -62,15 +66,27 @@ def replay(plan: Plan, ledger: Ledger, count: int) -> float:
 
 
 def _replay(plan: Plan, ledger: Ledger, count: int) -> float:
-    stored = list(ledger.payoffs)
-    # Not seeded: whoever wrote the ledger must not know which coalitions an auditor will try.
-    keys = [stored[index] for index in np.random.default_rng().permutation(len(stored))[:count]]
     fresh = Ledger()
     if facts.ANSWER in ledger:
         fresh.once(facts.ANSWER, lambda: ledger[facts.ANSWER])
     with exclusive(plan.declaration):
-        evaluate(plan.subject.open(fresh).play, keys, plan.task.n, fresh)
-    return max((abs(fresh.payoffs[key] - ledger.payoffs[key]) for key in keys), default=0.0)
+        evaluator = plan.subject.open(fresh)
+        drifts = _drifts(evaluator, ledger, plan.task.n, count)
+        if (stored := ledger.parts.get(facts.GUIDE_PART)) and isinstance(evaluator, ConversationEvaluator):
+            with (
+                closing(GuideEvaluator(evaluator, stored[facts.GUIDE]["kind"] == "frozen_keys")) as guide,
+                guide.turn(),
+            ):
+                drifts += _drifts(guide, stored, plan.task.n, count)
+    return max(drifts, default=0.0)
+
+
+def _drifts(evaluator: Evaluator[Any], ledger: Ledger, n: int, count: int) -> list[float]:
+    stored = list(ledger.payoffs)
+    # Not seeded: whoever wrote the ledger must not know which coalitions an auditor will try.
+    keys = [stored[index] for index in np.random.default_rng().permutation(len(stored))[:count]]
+    evaluate(evaluator.play, keys, n, evaluator.ledger)
+    return [abs(evaluator.ledger.payoffs[key] - ledger.payoffs[key]) for key in keys]
 
 
 def _as_stored(estimate: Estimate, result: Result, ledger: Ledger, tolerance: float) -> Estimate:

@@ -21,6 +21,11 @@ NO_PENALTIES = {"repetition_penalty": 1, "repeat_penalty": 1}
 """vLLM takes a penalty from the model's config, and llama-cpp-python has one by default."""
 # Gemini documents this value for a call that it did not sign itself.
 _NO_SIGNATURE = "skip_thought_signature_validator"
+# Naming the tools that were called would bring back part of their absent definitions.
+_NO_TOOL = {
+    "type": "function",
+    "function": {"name": "none", "parameters": {"type": "object", "properties": {}}},
+}
 _REMEMBERED = 64
 
 
@@ -152,6 +157,12 @@ CHAT = (
         r"thought.?signature",
         lambda body: {str(call.get("extra_content")) for call in _calls(body)},
         lambda body: _each_call(body, lambda call: signed(call, _NO_SIGNATURE)),
+    ),
+    Amendment(
+        "calls_with_dummy_tool",
+        r"toolConfig|must define .?tools|without .?tools\b",
+        lambda body: {"calls"} if _calls(body) and "tools" not in body else set(),
+        lambda body: body | {"tools": [_NO_TOOL]},
     ),
     Amendment("calls_with_tools_paired", r"tool|function", _tool_ids, _pair_tools),
     Amendment(

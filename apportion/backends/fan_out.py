@@ -12,6 +12,7 @@ from threading import Thread
 from typing import TypeVar
 
 from apportion.backends.base import Stream
+from apportion.errors import BackendError
 
 Item = TypeVar("Item")
 Reply = TypeVar("Reply")
@@ -57,6 +58,10 @@ class FanOut:
             try:
                 while await room.acquire() and not failures and (entry := next(queue, None)):
                     finished.put((entry[0], await call(entry[1], stopped)))
+            except asyncio.CancelledError:
+                # If the stream is still read, its call must not go missing.
+                halt(BackendError("a call to the server was cut off"))
+                raise
             except Exception as error:
                 halt(error)
             finally:

@@ -109,10 +109,12 @@ def _check_serves(estimator: Estimator, task: Task) -> None:
             f"{estimator.name} estimates {', '.join(estimator.estimands)}, not {task.aggregator.estimand}; "
             "use 'auto', which serves every estimand",
         )
+    # `auto` may itself have chosen `guided` for a parent job.
+    other = f"'auto' with a budget of {task.n + 2} evaluations or more" if estimator.guided else "'auto'"
     if task.interactions and not estimator.interactions:
-        raise RequestError("interactions", f"{estimator.name} reports no interactions; use 'auto'")
+        raise RequestError("interactions", f"{estimator.name} reports no interactions; use {other}")
     if task.stop and not estimator.stops_early:
-        raise RequestError("stop", f"{estimator.name} cannot stop early; use 'auto', or remove 'stop'")
+        raise RequestError("stop", f"{estimator.name} cannot stop early; use {other}, or remove 'stop'")
 
 
 def _options(estimator: Estimator, task: Task) -> dict[str, Any]:

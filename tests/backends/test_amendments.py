@@ -68,6 +68,17 @@ def test_emptied_messages_get_a_placeholder_only_where_the_server_objects():
     assert usage["calls_with_placeholder"] == usage["calls"] == 2
 
 
+def test_calls_whose_definitions_are_all_absent_get_a_dummy_tool():
+    said = "The toolConfig field must be defined when using toolUse and toolResult content blocks."
+    prompt = Conversation((calling(ToolCall("a", "price", "{}")), Message("tool", "3", tool_call_id="a")))
+    with strict(lambda body: None if "tools" in body else said, lambda body: completion("ok")) as server:
+        model = declared(server).models[0].load()
+        assert [one.text for chunk in model.generate([prompt], 5) for _, one in chunk] == ["ok"]
+    rejected, amended = server.bodies
+    assert amended["messages"] == rejected["messages"]
+    assert [tool["function"]["name"] for tool in amended["tools"]] == ["none"]
+
+
 def test_calls_and_results_are_paired_for_a_server_that_insists():
     bodies, _ = sent(
         lambda body: unpaired(body) or blank(body),

@@ -13,7 +13,7 @@ from apportion.explain import run
 from apportion.games.ledger import Ledger, unpack
 from apportion.reanalysis import derive
 from apportion.stored import restore_plan
-from apportion.verification import recompute
+from apportion.verification import recompute, replay
 from tests.backends.fake_server import completion, last_message, serving
 from tests.backends.tiny_models import save_model
 from tests.engine.builders import REAL, assistant, chat, plan, refusal, table
@@ -112,6 +112,15 @@ def test_a_guided_result_follows_from_its_ledger_with_no_model(job, monkeypatch)
     assert "`values` in the result does not follow from the ledger" in recompute(
         planned.summary(), forged, result
     )
+
+
+def test_a_replay_covers_the_guide(job):
+    planned, _, lines = job
+    assert replay(planned, Ledger(lines), 3) < 1e-3
+    forged = Ledger(lines)
+    guide = forged.parts[facts.GUIDE_PART].payoffs
+    guide.update({key: payoff + 0.1 for key, payoff in guide.items()})
+    assert replay(planned, forged, 3) == pytest.approx(0.1, abs=1e-3)
 
 
 def test_a_guided_job_resumes_from_any_line(job, catalog):

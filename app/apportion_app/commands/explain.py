@@ -41,7 +41,10 @@ def explain(
     try:
         plan = make_plan(parse(JobRequest, request.read()), load_settings(config))
         with Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal) as progress:
-            bar = progress.add_task("Evaluating coalitions", total=plan.evaluations)
+            planned = plan.summary()
+            bar = progress.add_task(
+                "Evaluating coalitions", total=planned.evaluations + planned.guide_evaluations
+            )
             result = run(plan, Ledger(sink=lambda _, evaluated: progress.update(bar, completed=evaluated)))
     except (RequestError, BackendError) as error:
         errors.print(_text(f"error: {error}"), soft_wrap=True)
@@ -71,6 +74,8 @@ def print_result(result: dict[str, Any]) -> None:
         held.truncate(_QUOTED_CHARACTERS, overflow="ellipsis")
         console.print(held)
     method = f"{result['estimator']}, {result['evaluations']} evaluations"
+    if guide := result["audit"].get("guide"):
+        method += f" and {guide['evaluations']} of a guide"
     ends = f"{result['base_value']:.4g} with no player and {result['grand_value']:.4g} with all"
     console.print(f"{result['estimand']} values ({method}). The payoff is {ends}.", markup=False)
     console.print(Text.assemble(("Orange", _shade(1)), " raises it, ", ("blue", _shade(-1)), " lowers it."))

@@ -12,7 +12,7 @@ CONTEXTS = FULL, ALTERNATE, ALONE = range(3)
 """What stood before a stretch when its keys were frozen: everything, every other stretch, or no player."""
 
 # Fitted by regressing the keys of random coalitions on those of the three contexts.
-_DECAY, _ALTERNATE_WEIGHT, _ALONE_WEIGHT = 1.5, 0.7, 0.5
+_DECAY, _ALTERNATE_WEIGHT, _ALONE_WEIGHT = 1.8, 0.65, 0.35
 
 
 class Stretches:
