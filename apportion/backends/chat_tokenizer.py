@@ -11,7 +11,7 @@ from tokenizers import Tokenizer
 
 from apportion.backends.base import END_OF_TURN, Continuation
 from apportion.backends.chat_template import ChatTemplate
-from apportion.backends.marks import FIXED, unmark
+from apportion.backends.marks import FIXED, SEPARATORS, unmark
 from apportion.backends.tokenizer_files import read_tokenizer
 from apportion.prompts.conversation import Conversation, Message
 from apportion.prompts.plain import plain_answer, transcript
@@ -69,6 +69,12 @@ class ChatTokenizer:
             # A token that holds anything of a player's goes with that player.
             owners += [int(of_character[start:end].max(initial=FIXED)) for start, end in encoding.offsets]
         return ids, owners
+
+    def reopen(self, player: list[int], leader: list[int]) -> list[int]:
+        """A player's tokens when it begins as `leader` does, and not with its own separator."""
+        text, first = self.decode(player), self.decode(leader)
+        opening = first[: len(first) - len(first.lstrip())]
+        return self.answer_ids(opening + text.lstrip(SEPARATORS)) or player
 
     def answer_ids(self, answer: str) -> list[int]:
         """The answer tokenized on its own. It has an end-of-turn token only for a final `END_OF_TURN`."""

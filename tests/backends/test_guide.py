@@ -48,6 +48,17 @@ def test_frozen_keys_are_exact_where_nothing_frozen_has_changed_its_context(name
     assert np.abs(real[1:] - real[0]).max(axis=1).min() > 0.05
 
 
+@pytest.mark.parametrize("separator", [" ", ",\n"])
+def test_a_player_alone_loses_its_separator_as_in_a_real_prompt(separator, tmp_path):
+    def asking(texts):
+        return Conversation((Message("user", separator.join(texts) + "?"),))
+
+    model = load("llama", tmp_path, CRAMPED)
+    guide = model.guide(asking(mark(*one) for one in enumerate(PLAYERS)), ANSWERS)
+    real = logprobs(model.score([asking([text]) for text in PLAYERS], ANSWERS))
+    assert logprobs(guide.score(np.eye(4, dtype=bool))) == pytest.approx(real, abs=2e-4)
+
+
 def test_a_coalition_scores_alike_alone_and_beside_others(tmp_path):
     coalitions = all_coalitions(4)
     beside, alone = (
@@ -100,12 +111,12 @@ def test_a_separator_goes_with_the_next_player_and_markup_with_none():
 @pytest.mark.parametrize("seed", range(5))
 def test_blends_are_averages_and_pure_where_a_context_was_frozen(seed):
     rng = np.random.default_rng(seed)
-    stretches, coalitions = Stretches(rng.integers(-1, 6, 30)), all_coalitions(6)
-    blends = stretches.blends(coalitions)
+    owners = np.append(0, rng.integers(-1, 6, 30))
+    blends = Stretches([7] * 31, owners, lambda own, _: own).blends(all_coalitions(6))
     assert blends.min() >= -1e-12
     assert blends.sum(axis=2) == pytest.approx(1)
     assert blends[-1, :, FULL] == pytest.approx(1)
-    assert blends[0, stretches.played[0] + 1 :, ALONE] == pytest.approx(1)
+    assert blends[0, 1:, ALONE] == pytest.approx(1)
 
 
 @pytest.mark.parametrize(

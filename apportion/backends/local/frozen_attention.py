@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from apportion.backends.local.attention import Indices, attend
+from apportion.backends.local.attention import attend
 from apportion.backends.local.network import Network, Rotation, rotate
+from apportion.backends.local.stretches import Context
 
 
 class Tail(NamedTuple):
@@ -22,13 +22,6 @@ class Tail(NamedTuple):
     """Shape (tokens, tokens)."""
     wanted: Tensor
     """The tokens that predict a token of an answer."""
-
-
-class Context(NamedTuple):
-    """A coalition's frozen tokens. Each is a weighted sum of rows of the bank."""
-
-    rows: Indices
-    weights: NDArray[np.float64]
 
 
 class _Group(NamedTuple):

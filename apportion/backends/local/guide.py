@@ -13,78 +13,67 @@ import torch
 from torch import Tensor
 
 from apportion.backends.base import Scores, Stream
-from apportion.backends.local.attention import Indices
-from apportion.backends.local.frozen_attention import Context, FrozenAttention, Tail
+from apportion.backends.local.attention import Indices, Path
+from apportion.backends.local.frozen_attention import FrozenAttention, Tail
 from apportion.backends.local.network import rotate
 from apportion.backends.local.runner import Query, Working
-from apportion.backends.local.stretches import ALONE, ALTERNATE, CONTEXTS, FULL, Stretches
+from apportion.backends.local.stretches import Reopen, Run, Stretches
+from apportion.backends.local.tree import Tree
 from apportion.backends.local.tree_runner import TreeRunner
 from apportion.backends.marks import FIXED, LIVE_PROMPT_TOKENS
 from apportion.games.estimator import Coalitions
 
-_SHORTLIST, _SHORTLIST_PER_TOKEN = 2048, 16
+_SHORTLIST, _SHORTLIST_PER_TOKEN = 6144, 16
 _LOGIT_ROWS = 128
 
 
 class FrozenKeys:
     def __init__(
-        self, runner: TreeRunner, prompt: list[int], owners: Indices, answers: Sequence[list[int]]
+        self,
+        runner: TreeRunner,
+        prompt: list[int],
+        owners: Indices,
+        answers: Sequence[list[int]],
+        reopen: Reopen,
     ) -> None:
         self._runner, self._network, self._answers = runner, runner.network, answers
         after_players = int(np.flatnonzero(owners != FIXED).max(initial=-1)) + 1
         frozen = min(max(after_players, len(prompt) - LIVE_PROMPT_TOKENS), len(prompt) - 1)
         self.tokens, self._live = prompt[:frozen], prompt[frozen:]
-        self._stretches = Stretches(owners[:frozen])
+        self._stretches = Stretches(self.tokens, owners[:frozen], reopen)
         network, weight = self._network, self._network.head.weight
         self._bank = weight.new_empty(
-            len(network.layers), len(CONTEXTS) * frozen, 2 * network.key_heads * network.head_size
+            len(network.layers), self._stretches.bank_rows, 2 * network.key_heads * network.head_size
         )
-        self._rotation = network.rotation(torch.arange(frozen + 8, device=weight.device))
+        self._rotation = network.rotation(torch.arange(self._stretches.bank_rows, device=weight.device))
         self._tail = _tail(self._live, answers, weight.device)
         self._targets = torch.tensor([token for answer in answers for token in answer], device=weight.device)
         self._rivals: Tensor | None = None
 
     def _freeze(self) -> Working[Tensor]:
         """Fill the bank, and return the output head's rows for the tokens that compete with the answers'."""
-        stretches, tokens = self._stretches, np.array(self.tokens)
-        played, everything = stretches.played, np.arange(len(tokens))
-        skeleton = stretches.tokens_with(played[:0])
-        # Each run is a context, the tokens that stand in it, and how many of them it leaves out of the bank.
-        runs = [(FULL, everything, 0), (ALONE, skeleton, 0)]
-        runs += [(ALTERNATE, stretches.tokens_with(played[first::2]), 0) for first in (0, 1)]
-        for own in (np.flatnonzero(stretches.of_token == stretch) for stretch in played):
-            before = skeleton[skeleton < own[0]]
-            runs.append((ALONE, np.concatenate([before, own]), len(before)))
-        numbers, queries = [], []
-        for number, (_, kept, _) in enumerate(runs):
-            # The full and the empty prompt go on into the answers.
-            endings = (
-                [(self._live + one[:-1], len(one)) for one in self._answers] if number < 2 else [([], 1)]
-            )
-            for ending, wanted in endings if len(kept) or number < 2 else ():
-                numbers.append(number)
-                queries.append(Query(tokens[kept].tolist() + ending, wanted))
-
+        full, empty, *others = self._stretches.runs()
+        # The full and the empty prompt go on into the answers, to show which tokens those are.
+        answered = [
+            (run, Query(run.tokens + self._live + answer[:-1], len(answer)))
+            for run in (full, empty)
+            for answer in self._answers
+        ]
+        runs, queries = zip(
+            *answered, *((run, Query(run.tokens, 1)) for run in others if run.tokens), strict=True
+        )
         predicting = []
         for tree, leaves in self._runner.leaves(queries):
-            rows, slots, positions = [], [], []
-            for leaf in leaves:
-                context, kept, skipped = runs[numbers[leaf.number]]
-                rows.append(context * len(tokens) + kept[skipped:])
-                slots.append(leaf.path[skipped : len(kept)])
-                positions.append(np.arange(skipped, len(kept)))
-                predicting += [leaf.states] if numbers[leaf.number] < 2 else []
             if leaves:
-                self._store(tree.read(np.concatenate(slots)), np.concatenate(rows), np.concatenate(positions))
+                self._store(tree, [(runs[leaf.number], leaf.path) for leaf in leaves])
+                predicting += [leaf.states for leaf in leaves if leaf.number < len(answered)]
             yield []
         return (yield from self._shortlist(torch.cat(predicting)))
 
     def keys_values(self, length: int) -> Iterator[Tensor]:
         """For each layer, the true keys and values of the full prompt's first tokens."""
         for layer in self._bank:
-            stored = (
-                layer[FULL * len(self.tokens) :][:length].unflatten(1, (-1, self._network.head_size)).clone()
-            )
+            stored = layer[:length].view(length, 2 * self._network.key_heads, self._network.head_size).clone()
             if self._rotation:
                 rotate(stored[:, : self._network.key_heads], self._rotation.at(slice(length)))
             yield stored
@@ -94,25 +83,27 @@ class FrozenKeys:
             self._rivals = yield from self._freeze()
             self._runner.known = ref(self)
         tuning, stretches, live = self._runner.tuning, self._stretches, len(self._tail.tokens)
-        sizes = stretches.present(coalitions) @ np.bincount(
-            stretches.of_token, minlength=len(stretches.owners)
-        )
         side_by_side = max(1, tuning.guide_keys // (len(self.tokens) + live))
-        order = np.argsort(sizes, kind="stable")
+        order = np.argsort(stretches.lengths(coalitions), kind="stable")
         for batch in np.array_split(order, min(len(order), -(-len(order) * live // tuning.pass_tokens))):
-            contexts = list(self._contexts(coalitions[batch]))
+            contexts = list(stretches.contexts(coalitions[batch]))
             groups = [contexts[at : at + side_by_side] for at in range(0, len(batch), side_by_side)]
             attention = FrozenAttention(self._network, self._bank, self._rotation, self._tail, groups)
             states = yield from self._network.forward(attention)
             yield list(zip(batch.tolist(), self._read_out(states, self._rivals), strict=True))
 
-    def _store(self, layers: Iterator[Tensor], rows: Indices, positions: Indices) -> None:
-        at = torch.from_numpy(rows).to(self._bank.device)
-        back = self._rotation and self._rotation.at(torch.from_numpy(positions).to(at)).inverse()
-        for table, keys_values in zip(self._bank, layers, strict=True):
+    def _store(self, tree: Tree, computed: Sequence[tuple[Run, Path]]) -> None:
+        """Keys go into the bank turned back to position zero."""
+        places = [np.arange(len(run.tokens) - len(run.rows), len(run.tokens)) for run, _ in computed]
+        slots = np.concatenate([path[its] for (_, path), its in zip(computed, places, strict=True)])
+        rows = torch.from_numpy(np.concatenate([run.rows for run, _ in computed])).to(self._bank.device)
+        back = (
+            self._rotation and self._rotation.at(torch.from_numpy(np.concatenate(places)).to(rows)).inverse()
+        )
+        for table, keys_values in zip(self._bank, tree.read(slots), strict=True):
             if back:
                 rotate(keys_values[:, : self._network.key_heads], back)
-            table[at] = keys_values.flatten(1)
+            table[rows] = keys_values.flatten(1)
 
     def _shortlist(self, states: Tensor) -> Working[Tensor]:
         """Those tokens hold nearly all probability, and spare most of the work of the output head."""
@@ -124,14 +115,6 @@ class FrozenKeys:
         mass[self._targets] = torch.inf
         count = min(len(head), _SHORTLIST + _SHORTLIST_PER_TOKEN * len(self._targets))
         return head[mass.topk(count).indices]
-
-    def _contexts(self, coalitions: Coalitions) -> Iterator[Context]:
-        stretches = self._stretches
-        for present, blend in zip(stretches.present(coalitions), stretches.blends(coalitions), strict=True):
-            kept = np.flatnonzero(present[stretches.of_token])
-            yield Context(
-                kept[:, None] + len(self.tokens) * np.array(CONTEXTS), blend[stretches.of_token[kept]]
-            )
 
     def _read_out(self, states: Tensor, shortlist: Tensor) -> list[Scores]:
         head = self._network.head

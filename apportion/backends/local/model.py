@@ -117,7 +117,8 @@ class LocalModel:
         too_long = self._context and len(ids) + max(map(len, answer_ids)) > self._context
         if too_long or len(ids) < 2 or not all(answer_ids):
             return None
-        return _LocalGuide(self._tokenizer, FrozenKeys(self._runner, ids, np.array(owners), answer_ids))
+        keys = FrozenKeys(self._runner, ids, np.array(owners), answer_ids, self._tokenizer.reopen)
+        return _LocalGuide(self._tokenizer, keys)
 
     def _tokenize(self, prompts: Sequence[Conversation], answer_length: int) -> Working[list[list[int]]]:
         ids: list[list[int]] = []

@@ -49,8 +49,17 @@ def _sample(task: Task, rng: np.random.Generator) -> Sampler:
             # Evaluations are limited too, so the shortest prompt is not next to free.
             burdens = prices.of(pool) + (planned + task.reserve) / task.budget / 2
             picks = choose_among(found.prior, guided.known, pool, min(count, len(pool)), burdens)
-        if len(picks := picks[prices.of(picks).cumsum() <= passes]):
+        if len(picks := _within(picks, prices, passes)):
             evidence = yield Draws(picks)
+
+
+def _within(picks: Coalitions, prices: Prices, passes: float) -> Coalitions:
+    """In their order, all that can still be paid for."""
+    taken = np.zeros(len(picks), dtype=bool)
+    for row, price in enumerate(prices.of(picks)):
+        taken[row] = price <= passes
+        passes -= price * taken[row]
+    return picks[taken]
 
 
 def _candidates(
