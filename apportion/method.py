@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import asdict, replace
 from typing import Any
 
+import numpy as np
+
 from apportion import facts
 from apportion.errors import BackendError, NotInstalled
 from apportion.games.aggregators import ESTIMANDS, estimand_options, make_aggregator
@@ -56,12 +58,23 @@ def conclude(ledger: Ledger, payoff: Callable[[Output], float] | None = None, **
     `payoff` values the recorded outputs anew, and `changes` are to the task.
     """
     estimator, task = recorded_method(ledger)
+    evidence = _evidence(task.n, ledger, payoff)
+    if not payoff:
+        evidence = replace(evidence, repeats=tuple(full_prompt_payoffs(task.n, ledger)))
+    if guide := ledger.parts.get(facts.GUIDE_PART):
+        task = replace(task, guide=(_evidence(task.n, guide, payoff),) if payoff else _terms(task.n, guide))
+    return estimator.conclude(replace(task, **changes), evidence)
 
-    def evidence(of: Ledger) -> Evidence:
-        payoffs = {key: payoff(output) for key, output in of.outputs.items()} if payoff else of.payoffs
-        return recorded_evidence(task.n, of.rounds, payoffs)
 
-    guide = ledger.parts.get(facts.GUIDE_PART)
-    repeats = () if payoff else tuple(full_prompt_payoffs(task.n, ledger))
-    task = replace(task, guide=evidence(guide) if guide else None, **changes)
-    return estimator.conclude(task, replace(evidence(ledger), repeats=repeats))
+def _evidence(n: int, ledger: Ledger, payoff: Callable[[Output], float] | None) -> Evidence:
+    payoffs = {key: payoff(output) for key, output in ledger.outputs.items()} if payoff else ledger.payoffs
+    return recorded_evidence(n, ledger.rounds, payoffs)
+
+
+def _terms(n: int, guide: Ledger) -> tuple[Evidence, ...]:
+    """What each stretch of the answer adds to the guide's payoffs."""
+    running = [[0, *guide.outputs[key].get("subtotals", ()), total] for key, total in guide.payoffs.items()]
+    columns = np.diff(running).T.tolist()
+    return tuple(
+        recorded_evidence(n, guide.rounds, dict(zip(guide.payoffs, one, strict=True))) for one in columns
+    )

@@ -35,11 +35,11 @@ def _guided_task(plan: Plan, pricing: Pricing, guide: GuideEvaluator, closed: bo
     settings, task, ledger = plan.config.explanation, plan.task, guide.ledger
     with guide.turn():
         if closed:
-            return replace(task, guide=revalue(task.n, guide.play, ledger))
+            return replace(task, guide=(revalue(task.n, guide.play, ledger),))
         frozen = guide.record["kind"] == "frozen_keys"
         allotment = ledger.once(facts.ALLOTMENT, lambda: allot(settings.budget, task.n, pricing, frozen))
         evidence = consult(task, allotment["guide_evaluations"], settings.seed, guide.play, ledger)
-    return replace(task, guide=evidence, passes=allotment["real_passes"])
+    return replace(task, guide=(evidence,), passes=allotment["real_passes"])
 
 
 def _closed(evaluator: Evaluator[Any]) -> bool:

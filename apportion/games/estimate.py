@@ -69,7 +69,7 @@ def estimate(
     chosen, task = resolve(estimator, asked)
     if guide and chosen.guided:
         evidence = consult(task, usual_guide_evaluations(n), seed, partial(_in_one_chunk, guide), Ledger())
-        task = replace(task, guide=evidence)
+        task = replace(task, guide=(evidence,))
     ledger = Ledger()
     conclusion = chosen.conclude(task, collect(chosen, task, seed, partial(_in_one_chunk, game), ledger))
     empty, full = anchor_keys(n)

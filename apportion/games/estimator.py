@@ -42,8 +42,8 @@ class Task:
     top_k: int = 3
     """The k of `Estimate.top_k_probability`."""
     stop: Stop | None = None
-    guide: "Evidence | None" = None
-    """What a cheap stand-in for the game has said, for an estimator that is `guided`."""
+    guide: tuple["Evidence", ...] = ()
+    """For an estimator that is `guided`: what a cheap stand-in said, as terms that add up to its payoffs."""
     prices: Prices | None = None
     """Set where the game is dear enough to be guided."""
     passes: float | None = None

@@ -20,6 +20,8 @@ from apportion.subjects.conversation_evaluator import ConversationEvaluator
 from apportion.values.base import Output
 from apportion.values.logprob import mean_logprobs, tokens_in
 
+_TERMS, _LEAST_TERM_TOKENS = 3, 4
+
 
 class GuideEvaluator(Evaluator[LanguageModel]):
     """Its outputs have the form of real ones, token for token, so that any claim can be read from both."""
@@ -62,7 +64,7 @@ class GuideEvaluator(Evaluator[LanguageModel]):
         for found in self._outputs(coalitions):
             if found:
                 rows, outputs = zip(*found, strict=True)
-                yield Chunk(rows, self._payoffs(outputs), outputs)
+                yield Chunk(rows, self._payoffs(outputs), self._with_subtotals(outputs))
             else:
                 self.ledger.checkpoint()
 
@@ -94,6 +96,20 @@ class GuideEvaluator(Evaluator[LanguageModel]):
                     (rows[at], Output(logprobs=[np.bincount(bins, first, len(offsets)).tolist(), *others]))
                     for at, (first, *others) in ((at, scores.logprobs) for at, scores in chunk)
                 ]
+
+    def _with_subtotals(self, outputs: Sequence[Output]) -> Sequence[Output]:
+        tokens = len(self.record["token_offsets"])
+        if self.record["kind"] != "frozen_keys" or tokens < _TERMS * _LEAST_TERM_TOKENS:
+            return outputs
+
+        def up_to(end: int, output: Output) -> Output:
+            answer, *others = output["logprobs"]
+            return Output(logprobs=[answer[:end] + [0.0] * (tokens - end), *others])
+
+        ends = [tokens * term // _TERMS for term in range(1, _TERMS)]
+        return [
+            one | {"subtotals": list(self._payoffs([up_to(end, one) for end in ends]))} for one in outputs
+        ]
 
     def _payoffs(self, outputs: Sequence[Output]) -> Sequence[float]:
         valuation = self._game.valuation

@@ -22,6 +22,8 @@ class Output(TypedDict, total=False):
     own_logprobs: list[float]
     refusal: str
     cut_off: bool
+    subtotals: list[float]
+    """Of a guide: its payoff if only the answer's first third counted, and if its first two did."""
 
 
 @dataclass(frozen=True)

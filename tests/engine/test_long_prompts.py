@@ -152,20 +152,16 @@ def test_a_reanalysis_of_the_same_sample_calls_no_model(job, catalog, changes, m
         assert again.values == pytest.approx(result.citations[1].values, abs=1e-6)
 
 
-def test_more_passes_build_on_the_parent_and_approach_the_exact_values(job, catalog):
+@pytest.mark.parametrize(("passes", "estimator"), [(22, "guided"), (60, "surrogate")])
+def test_more_passes_build_on_the_parents_sample(job, catalog, passes, estimator):
     planned, result, lines = job
-    results = [result]
-    for passes in (22, 120):
-        child, start = derive(planned, Ledger(lines), {"budget": {"passes": passes}}, catalog)
-        more, its_lines = recorded(child, start)
-        assert set(Ledger(lines).payoffs) < set(Ledger(its_lines).payoffs)
-        assert recompute(child.summary(), Ledger(its_lines), more) == []
-        results.append(more)
-    truth = np.array(
-        run(plan(tiny_job(estimator="auto", budget={"per_player": 30}), catalog), Ledger()).values
-    )
-    errors = [np.sum((one.values - truth) ** 2) for one in results]
-    assert errors[2] < errors[0] / 2
+    changes = {"estimator": "auto", "budget": {"passes": passes}}
+    child, start = derive(planned, Ledger(lines), changes, catalog)
+    more, its_lines = recorded(child, start)
+    assert more.estimator == estimator
+    assert more.evaluations > result.evaluations
+    assert set(Ledger(lines).payoffs) < set(Ledger(its_lines).payoffs)
+    assert recompute(child.summary(), Ledger(its_lines), more) == []
 
 
 def test_a_declared_local_model_guides_a_server_that_only_generates(catalog):

@@ -90,7 +90,7 @@ def test_the_reserve_is_spent_only_on_a_poor_guide(flaw, least, most):
     for seed in range(4):
         game, ledger = smooth_game(N, seed), Ledger()
         task = Task(N, 40, ShapleyAggregator(), prices=prices, passes=2.0, reserve=4.0)
-        task = replace(task, guide=consult(task, 72, seed, streamed(flawed(game, seed, flaw)), Ledger()))
+        task = replace(task, guide=(consult(task, 72, seed, streamed(flawed(game, seed, flaw)), Ledger()),))
         collect(GUIDED, task, seed, streamed(game), ledger)
         assert least < prices.of(unpack(list(ledger.payoffs), N)[2:]).sum() <= most
 
@@ -103,7 +103,7 @@ def test_payoffs_that_differ_in_their_last_digits_draw_the_same_coalitions():
             return streamed(lambda batch: exact(batch) + noise * rng.normal(size=len(batch)))
 
         task = Task(N, 12, ShapleyAggregator())
-        task = replace(task, guide=consult(task, 72, 0, jittered(flawed(game, 0, 0.1)), Ledger()))
+        task = replace(task, guide=(consult(task, 72, 0, jittered(flawed(game, 0, 0.1)), Ledger()),))
         collect(GUIDED, task, 0, jittered(game), ledger)
         return list(ledger.payoffs)
 

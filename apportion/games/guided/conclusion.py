@@ -1,6 +1,6 @@
 """From the guide's and the real payoffs to values. Any change to the output is a new version."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -25,13 +25,13 @@ def enough_alone(n: int) -> int:
 
 
 def fit_guide(task: Task) -> FittedGuide:
-    """With no guide, or one that no player moves, the real payoffs have to say everything."""
-    if not (task.guide and observations(task.n, task.guide.total, task.guide.rounds)[1].any()):
-        return FittedGuide(lambda coalitions: np.zeros(len(coalitions)), np.zeros(task.n), np.zeros(task.n))
-    fitted = surrogate.Surrogate.of(task, task.guide, SURROGATE_VERSION)
-    scale = fitted.scale
+    """Fewer players move a term than move the sum, so fitting each alone is more accurate."""
+    moving = [term for term in task.guide if term.total or term.payoffs.any()]
+    fits = [surrogate.Surrogate.of(task, term, SURROGATE_VERSION) for term in moving]
     return FittedGuide(
-        lambda some: scale * fitted.mean(some), scale * fitted.fit.values, scale * fitted.errors
+        lambda some: sum((one.scale * one.mean(some) for one in fits), np.zeros(len(some))),
+        sum((one.scale * one.fit.values for one in fits), np.zeros(task.n)),
+        np.sqrt(sum(((one.scale * one.errors) ** 2 for one in fits), np.zeros(task.n))),
     )
 
 
@@ -66,7 +66,7 @@ class Guided:
 def conclude(task: Task, evidence: Evidence) -> Estimate:
     known, _ = observations(task.n, evidence.total, evidence.rounds)
     if len(known) >= enough_alone(task.n):
-        return surrogate.conclude(replace(task, guide=None), evidence, SURROGATE_VERSION)
+        return surrogate.conclude(task, evidence, SURROGATE_VERSION)
     guided = Guided.of(task, fit_guide(task), evidence)
     values, errors = guided.scale * guided.correction.values, guided.scale * guided.errors
     if not guided.scale:

@@ -18,7 +18,7 @@ def usual_guide_evaluations(n: int) -> int:
 
 
 def consult(task: Task, evaluations: int, seed: int, guide: Game, ledger: Ledger) -> Evidence:
-    """What becomes `task.guide`. The ledger is the guide's own, and may hold a parent job's sample."""
+    """For `task.guide`. The ledger is the guide's own, and may hold a parent job's sample."""
     budget = min(max(evaluations, len(set(drawn_keys(task.n, ledger)))), 2**task.n)
     estimator = EXACT if budget == 2**task.n and not ledger.rounds else SURROGATE
     return collect(estimator, Task(task.n, budget, task.aggregator), seed, guide, ledger)

@@ -21,10 +21,10 @@ from apportion.games.surrogate.posterior import invert
 from apportion.games.surrogate.prior import direct_weights
 
 # Starting variances, in units of the residuals' mean square.
-_TEXTURE, _DRIFT, _CROWD, _ROUGHNESS = 0.4, 0.25, 0.6, 0.7
+_TEXTURE, _DRIFT, _CROWD, _ROUGHNESS = 0.4, 0.25, 0.6, 1.0
 # The same for plain effects, times the share of the payoffs' variance that the guide leaves unexplained.
 _EFFECTS = 1.5
-_SLOPE_ERROR = 0.05
+_SLOPE_ERROR = 0.03
 # How many observations each starting variance is worth.
 _WEIGHT = 4.0
 # The share of the discrepancy that falls on the players whom the guide finds strong.

@@ -66,7 +66,7 @@ def _candidates(
     task: Task, prices: Prices, known: Coalitions, new: int, rng: np.random.Generator
 ) -> Coalitions:
     """Where the guide has played, its error is seen exactly. A search also needs coalitions of its own."""
-    played = task.guide.coalitions if task.guide else known
+    played = task.guide[0].coalitions if task.guide else known
     # Frozen keys are right about a player alone, which would make them look better than they are.
     offered = [played[played.sum(axis=1) > 1]]
     if new:
