@@ -1,13 +1,15 @@
 """With no settings and the real model, is the planted passage the first source of its claim or tool name?
 
-python -m bench.sources [--logs design] [--only agents] [--saved FILE]
+python -m bench.sources [--logs design] [--only agents] [--explanation JSON] [--saved FILE]
 
 It also prints the share of each job's CPU time that citations take. With --saved, a run can be resumed.
 """
 
 import argparse
+import json
 import time
 from contextlib import contextmanager
+from functools import partial
 from unittest.mock import patch
 
 import apportion
@@ -30,10 +32,10 @@ def clocked(owner, name, seconds):
         yield
 
 
-def measure(log):
+def measure(explanation, log):
     citing, start = [], time.process_time()
     with clocked(report, "citations", citing), clocked(ConversationEvaluator, "finish", citing):
-        result = apportion.explain(planted.request(log.snapshot))
+        result = apportion.explain(planted.request(log.snapshot, **explanation))
     seconds, firsts = time.process_time() - start, []
     for claim, words in log.sources.items():
         (citation,) = (one for one in result.citations if one.text == claim)
@@ -48,11 +50,12 @@ def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("--logs", default="held_out")
     parser.add_argument("--only", default="")
+    parser.add_argument("--explanation", type=json.loads, default={})
     parser.add_argument("--saved")
     args = parser.parse_args()
     apportion.explain(planted.request({"messages": [{"role": "user", "content": "Hello"}]}))
     logs = {log.name: log for log in planted.logs(args.logs) if args.only in log.name}
-    rows = planted.measured(logs, measure, args.saved)
+    rows = planted.measured(logs, partial(measure, args.explanation), args.saved)
     for kind in ("documents", "agents", ""):
         if its := [row for name, row in rows.items() if kind in name]:
             right = sum(row["claims"][0]["right"] for row in its)
