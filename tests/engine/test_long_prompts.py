@@ -174,7 +174,12 @@ def test_a_declared_local_model_guides_a_server_that_only_generates(catalog):
         body["config"]["backend"] = {"kind": "api"}
         result, _ = recorded(plan(body, Catalog(models=[hosted])))
     assert result.audit.guide.kind == "frozen_keys"
-    assert result.values == pytest.approx(np.eye(12)[7] * (result.grand_value - result.base_value), abs=0.1)
+    truth, (low, high) = (
+        np.eye(12)[7] * (result.grand_value - result.base_value),
+        np.transpose(result.intervals),
+    )
+    assert np.all((low <= truth) & (truth <= high))
+    assert np.flatnonzero(low > 0).tolist() == [7]
 
 
 def test_a_model_that_only_generates_stays_within_its_passes():

@@ -89,18 +89,13 @@ class _Blocks:
         keys, values = table.index_select(0, self._seen).view(2, key_heads, self._count, -1, width)
         rows = functional.pad(queries.transpose(0, 1), (0, 0, 0, padded - total))
         rows = rows.reshape(key_heads, self._count, -1, width)
-        mixed = attend(rows, keys, values, self._mask)
+        if rows.is_cpu and rows.dtype == torch.float32 and key_heads * self._mask.numel() <= CACHED_SCORES:
+            scores = rows @ keys.mT
+            torch.add(self._mask, scores, alpha=width**-0.5, out=scores)
+            mixed = torch.softmax(scores, dim=-1, out=scores) @ values
+        else:
+            mixed = functional.scaled_dot_product_attention(rows, keys, values, self._mask)
         return torch.transpose(mixed.reshape(key_heads, padded, -1), 0, 1)[:total]
-
-
-def attend(rows: Tensor, keys: Tensor, values: Tensor, mask: Tensor) -> Tensor:
-    """softmax(rows keys^T / sqrt(head size) + mask) values"""
-    score_count = rows.shape[:-1].numel() * keys.shape[-2]
-    if not (rows.is_cpu and rows.dtype == torch.float32 and score_count <= CACHED_SCORES):
-        return functional.scaled_dot_product_attention(rows, keys, values, mask)
-    scores = rows @ keys.mT
-    torch.add(mask, scores, alpha=rows.shape[-1] ** -0.5, out=scores)
-    return torch.softmax(scores, dim=-1, out=scores) @ values
 
 
 def _beside(pool: Tensor, array: Indices) -> Tensor:

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from apportion.backends.local.attention import attend
 from apportion.backends.local.network import Network, Rotation, rotate
 from apportion.backends.local.stretches import Context
 
@@ -67,7 +66,9 @@ class FrozenAttention:
             seen[:, -live:] = fresh
             keys, values = seen.transpose(1, 2).chunk(2, dim=1)
             mixed.append(
-                attend(rows.flatten(2, 3), keys, values, group.mask).view(rows.shape).transpose(1, 2)
+                functional.scaled_dot_product_attention(rows.flatten(2, 3), keys, values, group.mask)
+                .reshape(rows.shape)
+                .transpose(1, 2)
             )
         return torch.cat(mixed).view(len(queries), -1)
 

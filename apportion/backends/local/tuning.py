@@ -21,7 +21,7 @@ class Tuning(NamedTuple):
     """A pass with fewer tokens than this is hardly quicker, so a draft can fill it for nothing."""
     tile_logits: int
     """Logits computed at once. Few enough stay in the processor's cache."""
-    guide_keys: int = 0
+    guide_keys: int = 5000
     """The guide attends for coalitions side by side while they have this many keys at most."""
     onednn: bool = False
     """Multiply with oneDNN instead of PyTorch's default library."""
