@@ -28,11 +28,11 @@ with patch("nltk.download"):
     from context_cite.context_partitioner import BaseContextPartitioner
 
 PROMPTS = [
-    ("hotpot", 8, 1000), ("wice", 5, 1000), ("squad_long", 4, 1000), ("hotpot", 33, 1100), ("wice", 18, 1100),
-    ("squad_long", 16, 1200), ("hotpot", 45, 1300), ("wice", 27, 1400), ("squad_long", 23, 1600),
-    ("hotpot", 52, 2000), ("wice", 31, 2600), ("squad_long", 28, 3950),
+    ("hotpot", 8, 1000), ("wice", 5, 1000), ("squad_long", 4, 1000), ("hotpot", 33, 1000), ("wice", 18, 1000),
+    ("squad_long", 16, 1000), ("hotpot", 45, 1100), ("wice", 27, 1200), ("squad_long", 23, 1300),
+    ("hotpot", 52, 1500), ("wice", 31, 2000), ("squad_long", 28, 3900),
 ]  # fmt: skip
-TOPS, HALVES = (1, 3, 5), 32
+TOPS, HALVES = (1, 3, 5), 24
 
 
 class Sentences(BaseContextPartitioner):

@@ -20,7 +20,7 @@ from apportion.subjects.conversation_evaluator import ConversationEvaluator
 from apportion.values.base import Output
 from apportion.values.logprob import mean_logprobs, tokens_in
 
-_TERMS, _LEAST_TERM_TOKENS = 3, 4
+_MOST_TERMS, _LEAST_TERM_TOKENS = 6, 4
 
 
 class GuideEvaluator(Evaluator[LanguageModel]):
@@ -99,14 +99,15 @@ class GuideEvaluator(Evaluator[LanguageModel]):
 
     def _with_subtotals(self, outputs: Sequence[Output]) -> Sequence[Output]:
         tokens = len(self.record["token_offsets"])
-        if self.record["kind"] != "frozen_keys" or tokens < _TERMS * _LEAST_TERM_TOKENS:
+        terms = min(_MOST_TERMS, tokens // _LEAST_TERM_TOKENS)
+        if self.record["kind"] != "frozen_keys" or terms < 2:
             return outputs
 
         def up_to(end: int, output: Output) -> Output:
             answer, *others = output["logprobs"]
             return Output(logprobs=[answer[:end] + [0.0] * (tokens - end), *others])
 
-        ends = [tokens * term // _TERMS for term in range(1, _TERMS)]
+        ends = [tokens * term // terms for term in range(1, terms)]
         return [
             one | {"subtotals": list(self._payoffs([up_to(end, one) for end in ends]))} for one in outputs
         ]

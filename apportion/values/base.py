@@ -23,7 +23,7 @@ class Output(TypedDict, total=False):
     refusal: str
     cut_off: bool
     subtotals: list[float]
-    """Of a guide: its payoff if only the answer's first third counted, and if its first two did."""
+    """Of a guide: its payoff if the answer ended at each of a few evenly spaced tokens."""
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from apportion.games.ledger import Ledger
 from apportion.games.surrogate import SURROGATE
 
 MOST_GUIDE_EVALUATIONS = 1024
-_PER_ROOT = 27
+_PER_ROOT = 26
 
 
 def usual_guide_evaluations(n: int) -> int:

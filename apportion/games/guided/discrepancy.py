@@ -128,10 +128,12 @@ def correct(frame: Frame, guide: FittedGuide, coalitions: Coalitions, payoffs: F
             )
     with_values, before = prior.with_values(rows) + prior.own(rows)[1], prior.value_variances()
     after = np.maximum(before - np.einsum("ij,ij->j", with_values, precision @ with_values), 1e-6 * before)
+    # The variances themselves are known only roughly from few payoffs.
+    caution = 1 + 2 / max(len(rows) - 2, 1)
     return Correction(
         replace(prior, missed=Additive(prior.missed.variances + undecided)),
         prior.slope * guide.values + weights @ with_values,
-        np.sqrt(after + undecided),
+        np.sqrt((after + undecided) * caution),
     )
 
 
