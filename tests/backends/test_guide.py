@@ -59,6 +59,16 @@ def test_a_player_alone_loses_its_separator_as_in_a_real_prompt(separator, tmp_p
     assert logprobs(guide.score(np.eye(4, dtype=bool))) == pytest.approx(real, abs=2e-4)
 
 
+def test_a_bank_without_room_for_players_alone_is_exact_on_the_other_contexts(tmp_path, monkeypatch):
+    monkeypatch.setattr("apportion.backends.local.guide.BANK_BYTES", 0)
+    model = load("llama", tmp_path, CRAMPED)
+    coalitions = np.array([[1, 1, 1, 1], [1, 1, 1, 0], [0, 1, 0, 1]], dtype=bool)
+    real = logprobs(model.score([conversation(row) for row in coalitions], ANSWERS))
+    guided = logprobs(model.guide(conversation(write=mark), ANSWERS).score(coalitions))
+    assert guided[:2] == pytest.approx(real[:2], abs=2e-4)
+    assert np.abs(guided[2] - real[2]).mean() < np.abs(real[0] - real[2]).mean()
+
+
 def test_a_coalition_scores_alike_alone_and_beside_others(tmp_path):
     coalitions = all_coalitions(4)
     beside, alone = (
@@ -112,7 +122,7 @@ def test_a_separator_goes_with_the_next_player_and_markup_with_none():
 def test_blends_are_averages_and_pure_where_a_context_was_frozen(seed):
     rng = np.random.default_rng(seed)
     owners = np.append(0, rng.integers(-1, 6, 30))
-    blends = Stretches([7] * 31, owners, lambda own, _: own).blends(all_coalitions(6))
+    blends = Stretches([7] * 31, owners, lambda own, _: own, 100).blends(all_coalitions(6))
     assert blends.min() >= -1e-12
     assert blends.sum(axis=2) == pytest.approx(1)
     assert blends[-1, :, FULL] == pytest.approx(1)

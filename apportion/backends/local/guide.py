@@ -23,6 +23,8 @@ from apportion.backends.local.tree_runner import TreeRunner
 from apportion.backends.marks import FIXED, LIVE_PROMPT_TOKENS
 from apportion.games.estimator import Coalitions
 
+BANK_BYTES = 750 << 20
+"""Past this, two contexts must do. It changes payoffs, so it is the same on every device."""
 _SHORTLIST, _SHORTLIST_PER_TOKEN = 6144, 16
 _LOGIT_ROWS = 128
 
@@ -40,11 +42,11 @@ class FrozenKeys:
         after_players = int(np.flatnonzero(owners != FIXED).max(initial=-1)) + 1
         frozen = min(max(after_players, len(prompt) - LIVE_PROMPT_TOKENS), len(prompt) - 1)
         self.tokens, self._live = prompt[:frozen], prompt[frozen:]
-        self._stretches = Stretches(self.tokens, owners[:frozen], reopen)
         network, weight = self._network, self._network.head.weight
-        self._bank = weight.new_empty(
-            len(network.layers), self._stretches.bank_rows, 2 * network.key_heads * network.head_size
-        )
+        layers, width = len(network.layers), 2 * network.key_heads * network.head_size
+        most_rows = BANK_BYTES // (layers * width * weight.itemsize)
+        self._stretches = Stretches(self.tokens, owners[:frozen], reopen, most_rows)
+        self._bank = weight.new_empty(layers, self._stretches.bank_rows, width)
         self._rotation = network.rotation(torch.arange(self._stretches.bank_rows, device=weight.device))
         self._tail = _tail(self._live, answers, weight.device)
         self._targets = torch.tensor([token for answer in answers for token in answer], device=weight.device)

@@ -37,8 +37,8 @@ class Context(NamedTuple):
 
 
 class Stretches:
-    def __init__(self, tokens: list[int], owners: Indices, reopen: Reopen) -> None:
-        """`owners` holds each token's player, or `FIXED`."""
+    def __init__(self, tokens: list[int], owners: Indices, reopen: Reopen, most_rows: int) -> None:
+        """`owners` holds each token's player, or `FIXED`. Past `most_rows`, the bank does without `ALONE`."""
         opens = np.diff(owners, prepend=FIXED - 1) != 0
         self._tokens, self._of_token, self._owners = np.array(tokens), opens.cumsum() - 1, owners[opens]
         self._bounds = np.append(np.flatnonzero(opens), len(tokens))
@@ -48,11 +48,13 @@ class Stretches:
         # Column r weighs the played stretches that stand before the r-th, the nearest most.
         self._nearness = toeplitz(np.zeros(len(distances)), np.append(0.0, distances**-_DECAY))
         self._nearness[:, 1:] /= self._nearness[:, 1:].sum(axis=0)
-        self._rows = np.arange(len(tokens))[:, None] + len(tokens) * np.array(CONTEXTS)
-        self.bank_rows = self._rows.size
+        # In so long a prompt, few coalitions leave a stretch with next to nothing before it.
+        self._last_context = ALONE if len(CONTEXTS) * len(tokens) <= most_rows else ALTERNATE
+        self._rows = np.arange(len(tokens))[:, None] + len(tokens) * np.minimum(CONTEXTS, self._last_context)
+        self.bank_rows = len(tokens) * (self._last_context + 1)
         self._alone: dict[int, Run] = {}
         leader: list[int] = []
-        for stretch in self._played.tolist():
+        for stretch in self._played.tolist() if self._last_context == ALONE else ():
             own = tokens[self._span(stretch)]
             leader = leader if stretch - 1 in self._alone else own
             self._alone[stretch] = self._as_first(stretch, own if leader is own else reopen(own, leader))
@@ -68,7 +70,11 @@ class Stretches:
         ):
             kept = self._owners == FIXED
             kept[present] = True
-            yield Run(self._tokens[kept[self._of_token]].tolist(), self._rows[kept[self._of_token], context])
+            rows = self._rows[kept[self._of_token], context]
+            yield Run(
+                self._tokens[kept[self._of_token]].tolist(),
+                rows if context <= self._last_context else rows[:0],
+            )
         fixed = np.flatnonzero(self._owners[self._of_token] == FIXED)
         for stretch, (tokens, rows) in self._alone.items():
             yield Run(self._tokens[fixed[fixed < self._bounds[stretch]]].tolist() + tokens, rows)
@@ -80,7 +86,7 @@ class Stretches:
         for present, blend in zip(self._present(coalitions), self.blends(coalitions), strict=True):
             kept = np.flatnonzero(present[self._of_token])
             rows, weights = self._rows[kept], blend[self._of_token[kept]]
-            if present[self._played].any():
+            if self._alone and present[self._played].any():
                 first = int(self._played[present[self._played].argmax()])
                 start, end = np.searchsorted(kept, self._bounds[first : first + 2])
                 alone = self._alone[first].rows[:, None].repeat(len(CONTEXTS), axis=1)
