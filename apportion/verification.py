@@ -73,10 +73,8 @@ def _replay(plan: Plan, ledger: Ledger, count: int) -> float:
         evaluator = plan.subject.open(fresh)
         drifts = _drifts(evaluator, ledger, plan.task.n, count)
         if (stored := ledger.parts.get(facts.GUIDE_PART)) and isinstance(evaluator, ConversationEvaluator):
-            with (
-                closing(GuideEvaluator(evaluator, stored[facts.GUIDE]["kind"] == "frozen_keys")) as guide,
-                guide.turn(),
-            ):
+            fresh.part(facts.GUIDE_PART).once(facts.GUIDE, lambda: stored[facts.GUIDE])
+            with closing(GuideEvaluator(evaluator, may_freeze=True)) as guide, guide.turn():
                 drifts += _drifts(guide, stored, plan.task.n, count)
     return max(drifts, default=0.0)
 

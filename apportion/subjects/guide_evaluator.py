@@ -12,6 +12,7 @@ from apportion.backends.declarations import Ability
 from apportion.backends.loading import exclusive, keeping
 from apportion.backends.marks import mark
 from apportion.backends.word_guide import WordGuide
+from apportion.errors import BackendError
 from apportion.games.driver import Chunk
 from apportion.games.estimator import Coalitions
 from apportion.games.ledger import pack
@@ -77,6 +78,8 @@ class GuideEvaluator(Evaluator[LanguageModel]):
         marked = self._game.renderer.marked(mark)
         model = self.model if self._may_freeze else None
         frozen = model.guide(marked, self._answers) if isinstance(model, OffersGuide) else None
+        if not frozen and self._may_freeze and facts.GUIDE in self.ledger:
+            raise BackendError("the local model that guided this job is no longer declared as its `guide`")
         return frozen or WordGuide(marked, self._answers, len(self._game.players))
 
     def _outputs(self, coalitions: Coalitions) -> Stream[Output]:

@@ -9,6 +9,7 @@ from apportion import Catalog, facts
 from apportion.backends.declarations import ApiModel, TransformersModel
 from apportion.backends.local.model import LocalModel
 from apportion.budgets import UNGUIDED_PASSES
+from apportion.errors import BackendError
 from apportion.explain import run
 from apportion.games.ledger import Ledger, unpack
 from apportion.reanalysis import derive
@@ -180,6 +181,23 @@ def test_a_declared_local_model_guides_a_server_that_only_generates(catalog):
     )
     assert np.all((low <= truth) & (truth <= high))
     assert np.flatnonzero(low > 0).tolist() == [7]
+
+
+def test_words_never_stand_in_for_a_guide_that_is_no_longer_declared(catalog):
+    body = tiny_job(value_fn="tfidf_cosine", budget={"evaluations": 6})
+    body["config"]["backend"] = {"kind": "api"}
+    with serving(lambda _: completion("No idea.")) as server:
+        hosted = ApiModel(model_id="hosted", base_url=server.url)
+        planned = plan(
+            body, Catalog(models=[hosted.model_copy(update={"guide": catalog.models[0].model_id})])
+        )
+        _, lines = recorded(planned)
+        without = restore_plan(body["snapshot"], planned.summary(), Catalog(models=[hosted]))
+        begun = next(number for number, line in enumerate(lines, 1) if b'"evaluations"' in line)
+        with pytest.raises(BackendError, match="no longer declared"):
+            recorded(without, lines[:begun])
+        with pytest.raises(BackendError, match="no longer declared"):
+            replay(without, Ledger(lines), 1)
 
 
 def test_a_model_that_only_generates_stays_within_its_passes():
