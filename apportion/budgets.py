@@ -97,6 +97,10 @@ def most_evaluations(budget: Budget, n: int, limit: int, pricing: Pricing | None
     affordable = min(2 + int(_after_the_ends(budget.passes, pricing) / pricing.prices.typical), 2**n, limit)
     if not guidable or affordable >= enough_alone(n):
         return affordable
+    if affordable == 2:
+        # Two payoffs fit any guide, so nothing would show how wrong it is.
+        cause = "this pays for no more than the empty and the full prompt"
+        raise RequestError(f"{FIELD}.budget.passes", f"{cause}; raise it to 3 or more")
     # A guided job prefers short prompts, so it plays more coalitions than typical ones would allow.
     short = 2 + math.ceil(_EVALUATIONS_PER_PASS * (budget.passes + (budget.reserve or 0)))
     return min(max(short, affordable), enough_alone(n) - 1, limit)

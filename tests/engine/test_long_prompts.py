@@ -93,6 +93,7 @@ def test_passes_buy_any_estimator_half_full_prompts():
         (table([0, 1, 1, 2], budget={"passes": 3}), "applies to conversations"),
         (chat("a b", budget={"passes": 3, "evaluations": 4}), "only one of"),
         (chat("a b", budget={"reserve": 3}), "only with `passes`"),
+        (chat(prose(12), ANSWER, absence_policy="pad", budget={"passes": 2.5}), "the empty and the full"),
     ],
 )
 def test_a_budget_that_makes_no_sense_is_refused(body, cause):
