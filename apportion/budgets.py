@@ -70,7 +70,8 @@ def resolved_budget(asked: Explanation, n: int, limit: int, guidable: Pricing | 
     usual = min(DEFAULT_PER_PLAYER * n, 2**n)
     if guidable:
         passes = _default_passes(guidable, n)
-        if asked.estimator != AUTO or usual * guidable.prices.typical > passes:
+        # A game smaller than a guide's least sample is played whole.
+        if asked.estimator != AUTO or (usual > _GUIDE_LEAST and usual * guidable.prices.typical > passes):
             return Budget(passes=passes, reserve=passes if guidable.faithful else None)
     return Budget(per_player=DEFAULT_PER_PLAYER) if usual <= limit else Budget(evaluations=limit)
 

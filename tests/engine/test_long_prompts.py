@@ -8,7 +8,7 @@ import pytest
 from apportion import Catalog, facts
 from apportion.backends.declarations import ApiModel, TransformersModel
 from apportion.backends.local.model import LocalModel
-from apportion.budgets import UNGUIDED_PASSES
+from apportion.budgets import UNGUIDED_PASSES, can_freeze
 from apportion.errors import BackendError
 from apportion.explain import run
 from apportion.games.ledger import Ledger, unpack
@@ -75,6 +75,14 @@ def test_auto_chooses_by_cost_and_keeps_a_callers_budget(sentences, settings, es
     assert bool(summary.guide_evaluations) == (estimator == "guided")
     if "budget" in settings:
         assert summary.config.explanation.budget.model_dump(exclude_none=True) == settings["budget"]
+
+
+@pytest.mark.parametrize("players", range(1, 9))
+def test_a_long_prompt_of_few_players_is_exact_or_can_afford_frozen_keys(players):
+    text = "\n\n".join(prose(120 // players).replace("\n\nWhich?", "") for _ in range(players))
+    planned = plan(chat(text, ANSWER, backend=REAL, players="paragraphs"))
+    assert (planned.task.n, planned.estimator.name) == (players, "exact" if players <= 4 else "guided")
+    assert players <= 4 or can_freeze(planned.config.explanation.budget, planned.guide_pricing)
 
 
 def test_the_default_passes_do_not_grow_with_the_prompt():
