@@ -120,7 +120,7 @@ class ConversationSubject(Subject):
             extra_calls += probes(self.declaration, game.prompt)
         bare = [game.bare_prompt] if game.needs_bare else []
         lengths = [_tokens(answer) or new_tokens for answer in answers]
-        each = passes * full / evaluations if passes else full - absent
+        each = min(passes / evaluations, 1) * full if passes else full - absent
         tokens = TokenEstimate(
             prompt=math.ceil(calls * each + extra_calls * full + sum(map(_prompt_tokens, bare))),
             scored=math.ceil(evaluations * sum(lengths) + sum(lengths[: len(bare)])),

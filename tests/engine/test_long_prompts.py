@@ -90,6 +90,11 @@ def test_the_default_passes_do_not_grow_with_the_prompt():
     assert 12 > passes[0] > passes[1] > 4
 
 
+def test_passes_that_cannot_be_spent_are_not_counted_against_the_token_limit():
+    planned = plan(chat(prose(150), ANSWER, backend=REAL, budget={"passes": 10, "reserve": 1e9}))
+    assert planned.cost.tokens.prompt <= planned.cost.model_calls * planned.subject.prompt_tokens
+
+
 def test_passes_buy_any_estimator_half_full_prompts():
     planned = plan(chat(prose(150), ANSWER, estimator="leverage", budget={"passes": 300}))
     assert 570 < planned.evaluations < 600
