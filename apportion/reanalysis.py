@@ -101,12 +101,12 @@ def _plan(parent: Plan, changes: dict[str, Any], catalog: Catalog) -> Plan:
 
 def _has_more(parent: Plan, child: Plan) -> bool:
     """A guided job is limited by its passes, and seldom reaches its cap on evaluations."""
-    was, now = (plan.config.explanation.budget.passes for plan in (parent, child))
-    if not (was and now and parent.guide_pricing):
+    was, now = (plan.config.explanation.budget for plan in (parent, child))
+    if not (was.passes and now.passes and parent.guide_pricing):
         return child.task.budget > parent.task.budget
-    if now < was:
-        raise RequestError("budget", f"the parent's budget was {was:g} passes; keep it or raise it")
-    return now > was
+    if now.passes < was.passes:
+        raise RequestError("budget", f"the parent's budget was {was.passes:g} passes; keep it or raise it")
+    return now.passes > was.passes or (now.reserve or 0) > (was.reserve or 0)
 
 
 def _asks_for_more(parent: Plan, child: Plan, ledger: Ledger) -> bool:

@@ -179,6 +179,13 @@ def test_more_passes_build_on_the_parents_sample(job, catalog, passes, estimator
     assert recompute(child.summary(), Ledger(its_lines), more) == []
 
 
+def test_a_larger_reserve_is_spent_on_a_poor_guide(job, catalog, monkeypatch):
+    planned, result, lines = job
+    monkeypatch.setattr("apportion.games.guided.sampling._POOR", 0)
+    more, _ = recorded(*derive(planned, Ledger(lines), {"budget": {"passes": 14, "reserve": 4}}, catalog))
+    assert more.evaluations > result.evaluations
+
+
 def test_a_declared_local_model_guides_a_server_that_only_generates(catalog):
     def respond(body):
         return completion(ANSWER["content"] if "Box 7 " in last_message(body) else "No idea.")
