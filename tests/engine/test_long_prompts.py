@@ -12,6 +12,7 @@ from apportion.budgets import UNGUIDED_PASSES, can_freeze
 from apportion.errors import BackendError
 from apportion.explain import run
 from apportion.games.ledger import Ledger, unpack
+from apportion.method import conclude
 from apportion.reanalysis import derive
 from apportion.stored import restore_plan
 from apportion.verification import recompute, replay
@@ -49,6 +50,10 @@ def recorded(planned, lines=()):
 def job(catalog):
     planned = plan(tiny_job(), catalog)
     return planned, *recorded(planned)
+
+
+def ask_ann(output):
+    return np.mean(output["logprobs"][0][-len("Ask Ann.") :])
 
 
 def forbid_the_model(monkeypatch):
@@ -164,7 +169,11 @@ def test_a_reanalysis_of_the_same_sample_calls_no_model(job, catalog, changes, m
     assert (again.evaluations, again.audit.guide) == (result.evaluations, result.audit.guide)
     assert recompute(child.summary(), Ledger(lines), again) == []
     if "value_options" in changes:
-        assert again.values == pytest.approx(result.citations[1].values, abs=1e-6)
+        # A job's guide is fitted in several terms and a citation's in one, so only their games are equal.
+        ledger, cited = Ledger(lines), result.citations[1]
+        for game in (ledger, ledger.parts[facts.GUIDE_PART]):
+            assert game.payoffs == pytest.approx({key: ask_ann(one) for key, one in game.outputs.items()})
+        assert conclude(ledger, ask_ann).values == pytest.approx(cited.values, abs=1e-6)
 
 
 @pytest.mark.parametrize(("passes", "estimator"), [(22, "guided"), (60, "surrogate")])
