@@ -11,13 +11,14 @@ from apportion.prompts.outline.layout import MOST_DOCUMENTS, REQUEST_NAMES, Regi
 from apportion.prompts.segmentation import BREAK, Offsets, paragraphs
 
 _SOURCE = (
-    r"(?:document|doc|source|passage|chunk|context|(?:search )?result|excerpt|snippet|reference|article|page)"
+    r"(?:document|doc|source|passage|chunk|context|(?:search )?result|excerpt|snippet|reference|article|page"
+    r"|documento|dokument|quelle|fuente|fonte|kontext|context[eo]|документ|источник|文档|资料|資料|文書|문서)"
 )
 _NUMBERED = re.compile(
     rf"(?:^|(?<={BREAK}))[ \t]*+[-=#*]{{0,20}}+ ?"
     rf"(?P<name>\[(?:[a-z]{{1,10}}[ _:#]{{0,2}})?\d{{1,4}}\](?!\()"
-    rf"|{_SOURCE}[ _#]{{0,2}}[\[(]?(?:\d{{1,4}}|\b(?-i:[A-Z]))[\])]?(?= ?[:.(=*–-]|[ \t\r]*+$))"
-    r"[:.]?[ *=–-]*+:?",
+    rf"|{_SOURCE}[ _#]{{0,2}}[\[(]?(?:\d{{1,4}}|\b(?-i:[A-Z]))[\])]?(?= ?[:：.(=*–-]|[ \t\r]*+$))"
+    r"[:：.]?[ *=–-]*+:?",
     re.I | re.M,
 )
 _LABELLED = re.compile(

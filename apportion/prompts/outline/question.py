@@ -17,7 +17,9 @@ FEW_SENTENCES = 4
 _LAST_PARAGRAPHS = 3
 
 TOOL_OUTPUT = re.compile(
-    r"\s*(?:observation:|tool[ _](?:result|output|response)|<(?:tool|function)_re)", re.I
+    r"\s*(?:observation:|call id:|tool[ _](?:result|output|response)|<(?:tool|function)_re"
+    r"|(?:function|execution)[ _](?:result|output|response)s?:)",
+    re.I,
 )
 """Agents without a tool role send their results as the user."""
 _LABEL = re.compile(rf"[#* ]*(?:{REQUEST_NAMES}|q|frage|pregunta|问题|質問)[* ]*(?:[:：]|$)", re.I)
@@ -37,6 +39,7 @@ _COMMANDS = regex.compile(
     r" (?:the|an?|this|these|me|my|all|each|with|in|only|yes|it|\w+ly))\b|^(?:请|請)",
     regex.I,
 )
+_ANNOUNCES = re.compile(r"\b(?:read|consider|use|help|answer|question|request|task)s?\b", re.I)
 
 Paragraph = list[Unit]
 
@@ -66,8 +69,11 @@ def find_request(text: str, layout: Layout, alone: bool) -> list[Unit]:
         and (not enclosed(one[0], True) or (_is_cue(text, one[-1]) and _opens_paragraph(text, one[0])))
     ]
     first, last = paragraphs[0], paragraphs[-1]
-    if cued := _cued(text, first, last, own):
-        return sorted(set(cued))
+    if cued := sorted(set(_cued(text, first, last, own))):
+        # Nothing marks where the material ends, so a later order may have been injected into it.
+        if layout.plain and _sets_the_task(text, first, own) and not any(_asks(text, one) for one in last):
+            return [*first, *(one for one in cued if one not in first and _asks(text, one))]
+        return cued
     # No word or mark shows a request, so go by the layout.
     leads_in = first in own and text[first[-1].end - 1] in ":："
     if not layout.plain:
@@ -75,18 +81,21 @@ def find_request(text: str, layout: Layout, alone: bool) -> list[Unit]:
             one for one in own if not enclosed(one[0], True) and (alone or one is not first or not leads_in)
         ]
         return last if last in beside else next(iter(beside), [])
-    if leads_in:
+    if leads_in or (alone and first in own and len(first) == 1 < len(last) and _is_sentence(text, first[0])):
         return first
-    return last[-1:] if alone and (last in own or ENDS_SENTENCE.match(text, 0, last[-1].end)) else []
+    return last[-1:] if alone and (last in own or _is_sentence(text, last[-1])) else []
 
 
 def _cued(text: str, first: Paragraph, last: Paragraph, own: Sequence[Paragraph]) -> list[Unit]:
     """What asks or orders, at the ends of the text. `own` are the short paragraphs there."""
     questions = [one for one in own if any(_asks(text, unit) for unit in one)]
     if last in questions:
-        # Unless it ends with its question, it may be the end of the material.
-        both = first in questions[:-1] and not _asks(text, last[-1])
-        return first * both + _from_cued_line(text, last)
+        closing = _from_cued_line(text, last)
+        opens = first is not last and (first in questions or _sets_the_task(text, first, own))
+        if not opens or _asks(text, last[-1]):
+            return closing
+        # It may be the end of the material, such as an entry of an FAQ. What it states stays in play.
+        return first + [one for one in closing if _asks(text, one) or ITEM.match(text, one.start)]
     found = [unit for one in questions[-1:] for unit in one] + _closing_cues(text, last)
     if first in own and (_is_cue(text, first[0]) or (not found and _is_cue(text, first[-1]))):
         found += first
@@ -94,6 +103,13 @@ def _cued(text: str, first: Paragraph, last: Paragraph, own: Sequence[Paragraph]
         found += _from_cued_line(text, last)
     opening = list(takewhile(partial(_is_cue, text), first[:FEW_SENTENCES]))
     return found or opening or [unit for unit in (last[0], *last[-FEW_SENTENCES:]) if _asks(text, unit)]
+
+
+def _sets_the_task(text: str, first: Paragraph, own: Sequence[Paragraph]) -> bool:
+    """Unlike a title, such as "How to pay", or an opening that only announces the request."""
+    words = text[first[0].start : first[-1].end]
+    cued = _COMMANDS.match(words) or (_asks(text, first[0]) and _is_sentence(text, first[0]))
+    return first in own and bool(cued) and not _ANNOUNCES.search(words)
 
 
 def _from_cued_line(text: str, paragraph: Paragraph) -> list[Unit]:
@@ -170,6 +186,10 @@ def _opens_paragraph(text: str, unit: Unit) -> bool:
 def _is_short(paragraph: Paragraph, among_prose: bool = True) -> bool:
     few = len(paragraph) <= FEW_SENTENCES or not among_prose
     return few and paragraph[-1].end - paragraph[0].start <= SHORT_REQUEST
+
+
+def _is_sentence(text: str, unit: Unit) -> bool:
+    return bool(ENDS_SENTENCE.match(text, 0, unit.end))
 
 
 def _asks(text: str, unit: Unit) -> bool:
