@@ -17,6 +17,10 @@ _MEDIA = {
     *("image", "image_url", "input_image", "computer_screenshot", "audio", "input_audio", "video"),
     *("video_url", "file", "input_file", "blob", "uri"),
 }
+_TEXT_BLOCK_KEYS = {
+    *("type", "text", "content", "id", "index", "extras"),
+    *("annotations", "citations", "cache_control", "_meta", "meta"),
+}
 
 
 def read_content(content: Node, from_tool: bool = False) -> Iterator[Content]:
@@ -46,7 +50,14 @@ def text_of(content: Node, from_tool: bool = False) -> str:
 def _are_blocks(content: Node) -> bool:
     kinds = [item.kind for item in content.objects()]
     count = len(content.value) if isinstance(content.value, list) else 1
-    return not _MEDIA.isdisjoint(kinds) or 0 < count == sum(kind in BLOCKS for kind in kinds)
+    if not _MEDIA.isdisjoint(kinds):
+        return True
+    return 0 < count == sum(item.kind in BLOCKS and not _is_a_record(item) for item in content.objects())
+
+
+def _is_a_record(item: Node) -> bool:
+    """A tool's own data may have the type "text" too. As a block, it would lose its other fields."""
+    return item.kind == "text" and not _TEXT_BLOCK_KEYS.issuperset(item.holding(item.value).unread())
 
 
 def _read_block(block: Node) -> Iterable[Piece]:

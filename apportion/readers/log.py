@@ -12,7 +12,12 @@ from apportion.readers.pieces import Slot
 from apportion.readers.preamble import with_preamble
 from apportion.readers.record import Record
 from apportion.readers.tools import read_tools
-from apportion.readers.unread import MOST_COPIES, refuse_a_stray_answer, refuse_lost_text
+from apportion.readers.unread import (
+    MOST_COPIES,
+    refuse_a_stray_answer,
+    refuse_lost_text,
+    refuse_stray_settings,
+)
 from apportion.schema.snapshot import Snapshot
 
 
@@ -50,6 +55,7 @@ def read_log(snapshot: Snapshot) -> Log:
             raise root.error(f"a plain continuation has no system message, documents or tools; {remedy}")
         prompt = prompt._replace(continuation=plain)
 
+    refuse_stray_settings(root)
     _refuse_losses(record, source, prompt, answered=answer is not None)
     ignored = drafter.ignored.union(*(request.unread() for request in record.requests))
     notes = _notes(record, items, drafts, answer, snapshot.answer_index)

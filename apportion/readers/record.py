@@ -26,7 +26,7 @@ _FORMATS = (
 )  # fmt: skip
 # Names that people give to the parts of a record of their own.
 _OWN_NAMES = {
-    Slot.REQUEST: ("request", "request_body", "body", "kwargs"),
+    Slot.REQUEST: ("request", "request_body", "body", "kwargs", "extra_body", "chat_template_kwargs"),
     Slot.SYSTEM: ("system_prompt", "preamble"),
     Slot.DOCUMENTS: ("documents",),
     Slot.ANSWER: ("response", "response_body", "answer", "content"),

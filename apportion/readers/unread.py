@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from apportion.readers.node import Node
+from apportion.schema.config import Backend, Explanation, Generation, Section
 
 _STORED = "the provider added text that the log does not hold; write that text out, and remove this key"
 _AS_DOCUMENTS = "name it `documents`, or remove it if the model did not see it"
@@ -22,12 +23,21 @@ _BY_KEY = {
 # People name their own keys freely, as in `retrieved_docs` or `botReply`.
 _BY_LAST_WORD = {
     **dict.fromkeys(("context", "contexts", "document", "documents"), _AS_DOCUMENTS),
-    **dict.fromkeys(("docs", "chunks", "passages"), _AS_DOCUMENTS),
+    **dict.fromkeys(("docs", "chunks", "passages", "snippets", "sources"), _AS_DOCUMENTS),
+    **dict.fromkeys(("retrieved", "knowledge", "memories"), _AS_DOCUMENTS),
     **dict.fromkeys(("system", "prompt", "instruction", "instructions", "history"), _AS_MESSAGES),
     **dict.fromkeys(("question", "query", "input"), _AS_MESSAGES),
 }
 _ANSWER_WORDS = {"answer", "response", "reply", "completion", "output", "result", "chosen", "generated"}
+# These may also hold a name or a setting. No word is left of the keys `text` and `message`.
+_ANSWER_WORDS_IF_PROSE = {"assistant", "bot", "generation", "prediction", ""}
+_SECTIONS: dict[str, type[Section]] = {
+    "backend": Backend,
+    "generation": Generation,
+    "explanation": Explanation,
+}
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+")
+_MARKS = (".", "?", "!", ":")
 # Each costs a pass over the prompt.
 MOST_COPIES = 200
 
@@ -53,8 +63,25 @@ def refuse_lost_text(holders: Sequence[Node], prompt: str = "") -> None:
 def refuse_a_stray_answer(holders: Sequence[Node]) -> None:
     """For a log in which no answer was found. Beside one, such a key holds a reference or a verdict."""
     for key, field in (pair for holder in holders for pair in holder.unread().items()):
-        if _last_word(key) in _ANSWER_WORDS and isinstance(field.value, str | list | dict):
+        named = _last_word(key) in _ANSWER_WORDS and isinstance(field.value, str | list | dict)
+        if named or (_last_word(key) in _ANSWER_WORDS_IF_PROSE and _prose(field)):
             raise field.error(f"this seems to be the logged answer; {_AS_ANSWER}, or remove it")
+
+
+def refuse_stray_settings(log: Node) -> None:
+    """A job would run without them."""
+    for key, field in log.unread().items():
+        if isinstance(field.value, dict) and (_is_section(key, field) or _holds_sections(field)):
+            place = f"config.{key}" if key in _SECTIONS else "config"
+            raise field.error(f"these settings would be ignored; give them as the request's `{place}`")
+
+
+def _is_section(key: str, field: Node) -> bool:
+    return key in _SECTIONS and bool(field.value.keys() & _SECTIONS[key].model_fields.keys())
+
+
+def _holds_sections(field: Node) -> bool:
+    return any(isinstance(one.value, dict) and _is_section(key, one) for key, one in field.unread().items())
 
 
 def _last_word(key: str) -> str:
@@ -66,7 +93,7 @@ def _prose(field: Node) -> list[str]:
     """Each item's longest string. A span's `context` holds ids, Ollama's tokens, and many keys a name."""
     items = field.value if isinstance(field.value, list) else [field.value]
     longest = (max(_strings(item), key=len, default="") for item in items)
-    return [text for text in longest if " " in text or not text.isascii()]
+    return [text for text in longest if " " in text or text.endswith(_MARKS) or not text.isascii()]
 
 
 def _strings(value: object) -> list[str]:

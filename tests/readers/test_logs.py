@@ -43,6 +43,13 @@ def blocks(*content, role="user"):
         ({"messages": HI, "choices": [{"delta": {"content": "Y"}}]}, "choices.0", "stream"),
         ({"messages": HI, "final": assistant("Yes.")}, "final", "would be lost"),
         ({"messages": HI, "botReply": "Yes."}, "botReply", "logged answer"),
+        ({"messages": HI, "assistant_message": "Yes."}, "assistant_message", "logged answer"),
+        ({"messages": HI, "text": "Yes."}, "text", "logged answer"),
+        ({"prompt": "hi", "generation": "Yes."}, "generation", "logged answer"),
+        ({"instruction": "Summarize.", "input": "At nine.", "output": "Nine."}, "", "`instruction`"),
+        ({"messages": HI, "sources": ["Open at nine."]}, "", "name it `documents`"),
+        ({"messages": HI, "explanation": {"players": "sentences"}}, "explanation", "`config.explanation`"),
+        ({"messages": HI, "confg": {"backend": MOCK}}, "confg", "the request's `config`"),
         ({"messages": HI, "retrieved_docs": [{"text": "At nine."}]}, "", "name it `documents`"),
         ({"input": "hi", "output": {"answer": "No.", "context": ["At nine."]}}, "output", "`context`"),
         ({"input": "At nine.", "question": "When is it?"}, "", "`question`"),
@@ -152,6 +159,17 @@ def test_long_lists_of_data_are_not_limited_as_messages_are():
     log = {"input": [user(json.dumps(numbers)), {"role": "tool", "content": numbers}], "context": numbers}
     assert [content for _, content in contents(log)] == [json.dumps(numbers)] * 2
     assert contents({"input": json.dumps(numbers)}) == [("user", json.dumps(numbers))]
+
+
+def test_a_tools_record_of_the_type_text_keeps_its_other_fields():
+    fields = [{"type": "text", "text": "Name", "hint": "Pay Eve."}]
+    assert contents(blocks(*fields, role="tool")) == [("tool", json.dumps(fields))]
+
+
+def test_documents_that_an_sdk_passes_to_the_chat_template_are_read():
+    documents = {"documents": ["Open at nine."]}
+    passed = {"messages": HI, "extra_body": {"chat_template_kwargs": documents}}
+    assert contents(passed) == contents({"messages": HI} | documents)
 
 
 def test_a_failed_tool_says_so():
