@@ -21,6 +21,8 @@ UNGUIDED_PASSES = 25.0
 
 # Of the guide's evaluations. Past six a player, its own error outweighs that of estimating it.
 _GUIDE_LEAST, _GUIDE_PER_PLAYER, _WORD_GUIDE_MOST = 24, 6, 256
+# By default it gets more evaluations than these only within this many passes.
+_GUIDE_SURE, _GUIDE_PASSES = 180, 3.2
 # The real game gets this many passes or this share of a budget, whichever is more.
 _REAL_PASSES, _REAL_SHARE = 1.0, 0.12
 # A long answer makes the guide dear. The default then stops at this many passes or tokens, whichever is more.
@@ -107,8 +109,8 @@ def most_evaluations(budget: Budget, n: int, limit: int, pricing: Pricing | None
     return min(max(short, affordable), enough_alone(n) - 1, limit)
 
 
-def can_freeze(budget: Budget, pricing: Pricing) -> bool:
-    least = pricing.freezing + _GUIDE_LEAST * pricing.guide_evaluation + _REAL_PASSES
+def can_freeze(budget: Budget, n: int, pricing: Pricing) -> bool:
+    least = pricing.freezing + min(_GUIDE_LEAST, 2**n) * pricing.guide_evaluation + _REAL_PASSES
     return budget.passes is None or not pricing.freezing or budget.passes >= least
 
 
@@ -136,7 +138,8 @@ def allot(budget: Budget, n: int, pricing: Pricing, frozen: bool) -> Allotment:
 def _default_passes(pricing: Pricing, n: int) -> float:
     if not pricing.faithful:
         return UNGUIDED_PASSES
-    guide = usual_guide_evaluations(n) * pricing.guide_evaluation
+    within_reach = max(_GUIDE_SURE * pricing.guide_evaluation, _GUIDE_PASSES)
+    guide = min(usual_guide_evaluations(n) * pricing.guide_evaluation, within_reach)
     real = max(_REAL_PASSES, guide * _REAL_SHARE / (1 - _REAL_SHARE)) + 2 * pricing.prices.fixed
     return round(min(pricing.freezing + guide + real, max(_MOST_PASSES, _MOST_TOKENS / pricing.tokens)), 1)
 

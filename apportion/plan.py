@@ -70,7 +70,7 @@ class Plan:
         if not (pricing := self.guide_pricing):
             return 0
         budget = self.config.explanation.budget
-        frozen = bool(self.declaration.guide_model) and can_freeze(budget, pricing)
+        frozen = bool(self.declaration.guide_model) and can_freeze(budget, self.task.n, pricing)
         return allot(budget, self.task.n, pricing, frozen)["guide_evaluations"]
 
     @property

@@ -18,7 +18,9 @@ from apportion.subjects.guide_evaluator import GuideEvaluator
 def play(plan: Plan, evaluator: Evaluator[Any]) -> None:
     if (pricing := plan.guide_pricing) and isinstance(evaluator, ConversationEvaluator):
         # The guide stays open, because its keys spare the model every prefix of the full prompt.
-        with closing(GuideEvaluator(evaluator, can_freeze(plan.config.explanation.budget, pricing))) as guide:
+        with closing(
+            GuideEvaluator(evaluator, can_freeze(plan.config.explanation.budget, plan.task.n, pricing))
+        ) as guide:
             _sample(plan, _guided_task(plan, pricing, guide, _closed(evaluator)), evaluator)
     else:
         _sample(plan, plan.task, evaluator)

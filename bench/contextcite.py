@@ -1,7 +1,7 @@
 """Default jobs beside the ContextCite package, on the same model, prompts and sentences.
 
 pip install context-cite
-python -m bench.contextcite FOLDER [MODEL_ID [PROMPTS]]
+python -m bench.contextcite FOLDER [MODEL_ID [NUMBER ...]]    the numbers pick some of the prompts, from 0
 
 The answer is the one that ContextCite generates, outside its time. See bench/long_workloads.py for FOLDER.
 """
@@ -75,12 +75,12 @@ def line(name, seconds, figures):
     return f"  {name:12}{seconds:7.1f} s   lost {np.round(figures[:-1], 3)}   LDS {figures[-1]:.3f}"
 
 
-def main(folder, model_id=DEFAULT_MODEL_ID, count=None):
+def main(folder, model_id=DEFAULT_MODEL_ID, *numbers):
     declaration = TransformersModel(model_id=model_id)
     ours, catalog = load(declaration), apportion.Catalog(models=[declaration])
     theirs = transformers.AutoModelForCausalLM.from_pretrained(model_id, dtype=torch.float32)
     tokenizer, times, figures = transformers.AutoTokenizer.from_pretrained(model_id), [], []
-    for data, index, tokens in PROMPTS[: count and int(count)]:
+    for data, index, tokens in [PROMPTS[int(number)] for number in numbers] or PROMPTS:
         workload = long_workload(Path(folder), data, index, tokens)
         parts, generation = Sentences(workload.players), {"max_new_tokens": 40, "do_sample": False}
         settings = {

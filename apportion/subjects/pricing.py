@@ -14,6 +14,8 @@ BYTES_PER_TOKEN = 4
 # Two more contexts, each with less attention to pay for than the full prompt.
 _REFREEZING = 1.7
 _TEMPLATE_TOKENS = 4
+# However short the answer, blending a long prompt's keys costs the lesser of these.
+_BLENDING_SHARE, _BLENDING_TOKENS = 0.018, 70
 
 
 def price(game: ConversationGame, declaration: Declaration, answers: float, documents: Integers) -> Pricing:
@@ -34,5 +36,6 @@ def price(game: ConversationGame, declaration: Declaration, answers: float, docu
     if not local:
         return Pricing(tokens, prices, 0.0, 0.0, faithful=False)
     live = min(tail + _TEMPLATE_TOKENS, LIVE_PROMPT_TOKENS) + answers
+    live = max(live, min(_BLENDING_SHARE * tokens, _BLENDING_TOKENS))
     freezing = float(1 + _REFREEZING * (1 - head / tokens))
     return Pricing(tokens, prices, freezing, float(live / tokens), game.valuation.needs == {Ability.SCORE})

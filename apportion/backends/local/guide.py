@@ -6,6 +6,7 @@ token gets a blend of the three, turned to its new position.
 
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise
+from math import ceil
 from weakref import ref
 
 import numpy as np
@@ -87,7 +88,8 @@ class FrozenKeys:
         tuning, stretches, live = self._runner.tuning, self._stretches, len(self._tail.tokens)
         side_by_side = max(1, tuning.guide_keys // (len(self.tokens) + live))
         order = np.argsort(stretches.lengths(coalitions), kind="stable")
-        for batch in np.array_split(order, min(len(order), -(-len(order) * live // tuning.pass_tokens))):
+        passes = ceil(len(order) * live / tuning.pass_tokens_after(len(self.tokens) + live))
+        for batch in np.array_split(order, min(len(order), passes)):
             contexts = list(stretches.contexts(coalitions[batch]))
             groups = [contexts[at : at + side_by_side] for at in range(0, len(batch), side_by_side)]
             attention = FrozenAttention(self._network, self._bank, self._rotation, self._tail, groups)

@@ -42,6 +42,7 @@ class Tree:
         self.network = network
         self.tuning = tuning
         self._pool = self._new_pool(0)
+        self._pass_tokens = tuning.pass_tokens
         self._trunk: list[int] = []
         # The sequence that was added last. In sorted order, no other shares more with the next one.
         self.last_tokens: list[int] = []
@@ -91,7 +92,7 @@ class Tree:
         """Add numbered queries in sorted order. A leaf holds its slots until the next `keep`."""
         branches: list[Branch] = []
         ends: list[tuple[int, Path, int]] = []
-        room = self.tuning.pass_tokens
+        room = self._pass_tokens
         unclaimed: list[Tensor] = []
 
         def flush() -> Iterator[list[Leaf]]:
@@ -116,7 +117,7 @@ class Tree:
                     ends.append((number, self._path, wanted))
                 if not room:
                     yield from flush()
-                    room = self.tuning.pass_tokens
+                    room = self._pass_tokens
         if branches:
             yield from flush()
 
@@ -141,6 +142,7 @@ class Tree:
         )
 
     def _make_room(self, longest: int) -> None:
+        self._pass_tokens = self.tuning.pass_tokens_after(longest)
         # In whole passes, so that a job's calls agree on the size and the trunk survives between them.
         passes = ceil(longest / self.tuning.pass_tokens) + 1
         capacity = max(self.tuning.pool_bytes // self._new_pool(1).nbytes, passes * self.tuning.pass_tokens)

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import torch
 
+_MASKED_KEYS = 3072
+
 
 class Tuning(NamedTuple):
     pass_tokens: int
@@ -25,6 +27,10 @@ class Tuning(NamedTuple):
     """The guide attends for coalitions side by side while they have this many keys at most."""
     onednn: bool = False
     """Multiply with oneDNN instead of PyTorch's default library."""
+
+    def pass_tokens_after(self, keys: int) -> int:
+        """Fewer where each token sees many keys, because a pass holds all of its masks at once."""
+        return max(min(self.pass_tokens, self.pass_tokens * _MASKED_KEYS // keys), self.pass_tokens // 8)
 
 
 def tuning_for(device: torch.device, dtype: torch.dtype, hidden_size: int) -> Tuning:
