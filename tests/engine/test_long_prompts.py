@@ -87,7 +87,7 @@ def test_a_long_prompt_of_few_players_is_exact_or_can_afford_frozen_keys(players
     text = "\n\n".join(prose(120 // players).replace("\n\nWhich?", "") for _ in range(players))
     planned = plan(chat(text, ANSWER, backend=REAL, players="paragraphs"))
     assert (planned.task.n, planned.estimator.name) == (players, "exact" if players <= 4 else "guided")
-    assert players <= 4 or can_freeze(planned.config.explanation.budget, planned.guide_pricing)
+    assert players <= 4 or can_freeze(planned.config.explanation.budget, players, planned.guide_pricing)
 
 
 def test_the_default_passes_do_not_grow_with_the_prompt():
