@@ -16,11 +16,13 @@ BLOCKS: BlockReaders = {
 _MEDIA = {
     *("image", "image_url", "input_image", "computer_screenshot", "audio", "input_audio", "video"),
     *("video_url", "file", "input_file", "blob", "uri"),
+    *("image_file", "audio_url", "output_audio", "input_video", "media"),
 }
-_TEXT_BLOCK_KEYS = {
-    *("type", "text", "content", "id", "index", "extras"),
-    *("annotations", "citations", "cache_control", "_meta", "meta"),
-}
+_MIME_KEYS = ("mime_type", "mimeType", "media_type", "mediaType")
+_PAYLOAD_KEYS = {*_MEDIA, "source", "data", "content", "url", "file_id", "file_url"}
+_BESIDE_ANY_BLOCK = {"type", "id", "index", "extras", "annotations", "cache_control", "_meta", "meta"}
+_MEDIA_BLOCK_KEYS = {*_BESIDE_ANY_BLOCK, *_PAYLOAD_KEYS, *_MIME_KEYS, "detail", "filename"}
+_TEXT_BLOCK_KEYS = {*_BESIDE_ANY_BLOCK, "text", "content", "citations"}
 
 
 def read_content(content: Node, from_tool: bool = False) -> Iterator[Content]:
@@ -48,15 +50,33 @@ def text_of(content: Node, from_tool: bool = False) -> str:
 
 
 def _are_blocks(content: Node) -> bool:
-    kinds = [item.kind for item in content.objects()]
     count = len(content.value) if isinstance(content.value, list) else 1
-    if not _MEDIA.isdisjoint(kinds):
+    if any(map(_is_media, content.objects())):
         return True
     return 0 < count == sum(item.kind in BLOCKS and not _is_a_record(item) for item in content.objects())
 
 
+def _is_media(item: Node) -> bool:
+    """A part holds its media or only points to it. A tool's record of a file has other fields."""
+    if item.kind not in _MEDIA:
+        return False
+    keys = item.holding(item.value).unread().keys()
+    return (
+        item.has("base64", "file_data", "source_type", "modality")
+        or (item.has("data") and item.has(*_MIME_KEYS))
+        or _has_source(item)
+        or (keys <= _MEDIA_BLOCK_KEYS and not keys.isdisjoint(_PAYLOAD_KEYS))
+    )
+
+
+def _has_source(item: Node) -> bool:
+    return bool(item.holding(item.get("source")).kind)
+
+
 def _is_a_record(item: Node) -> bool:
-    """A tool's own data may have the type "text" too. As a block, it would lose its other fields."""
+    """A tool's own data may have a block's type too. As a block, it would be refused or lose fields."""
+    if item.kind == "document":
+        return not (_has_source(item) or item.has("document"))
     return item.kind == "text" and not _TEXT_BLOCK_KEYS.issuperset(item.holding(item.value).unread())
 
 

@@ -242,3 +242,37 @@ def test_settings_may_stand_beside_a_log_and_its_own_are_told_apart():
     traced = GENERATION | {"metadata": {"user": "u7", "scope": {"name": "sdk"}}}
     assert parse(Request, traced).metadata == {"user": "u7"}
     assert refusal(CHAT | {"config": {"explanaton": {}}}).field == "config.explanaton"
+
+
+def returning(content):
+    return {"messages": [*HI, {"role": "tool", "content": content}]}
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        [{"type": "file", "name": "a.txt", "size": 3}, {"type": "directory", "name": "src"}],
+        {"type": "file", "path": "a.txt", "url": "https://example.com/a.txt", "content": "Hello."},
+        [{"type": "video", "title": "Vans", "url": "https://example.com/v"}],
+        [{"type": "document", "name": "lease.docx"}],
+        [{"type": "image", "id": 7}],
+    ],
+)
+def test_a_tools_records_of_files_are_its_text(data):
+    assert contents(returning(data))[-1] == ("tool", json.dumps(data))
+
+
+@pytest.mark.parametrize(
+    "part",
+    [
+        IMAGE,
+        {"type": "image", "data": "AAAA", "mimeType": "image/png", "width": 1},
+        {"type": "image_url", "image_url": {"url": "https://example.com/a.png"}},
+        {"type": "file", "file": {"file_id": "f"}},
+        {"type": "input_file", "file_id": "f", "filename": "a.pdf"},
+        {"type": "file", "base64": "AAAA", "name": "a.pdf"},
+        {"type": "uri", "modality": "image", "uri": "https://example.com/a.png"},
+    ],
+)
+def test_media_from_a_tool_is_refused(part):
+    assert "only text" in refusal(returning([{"type": "text", "text": "Here."}, part])).message
