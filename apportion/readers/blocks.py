@@ -87,6 +87,11 @@ def _read_block(block: Node) -> Iterable[Piece]:
         raise block.error("use a string, null or a list of text parts")
     if not block.kind:
         return gemini.part(block)
-    if block.kind not in BLOCKS:
+    if block.kind in _MEDIA:
         raise not_text(block, block.kind)
+    if block.kind not in BLOCKS:
+        raise block.error(
+            f"this part is of the unknown type {block.kind[:32]!r}; "
+            "write it as OpenAI's chat does: a text part, an entry of `tool_calls` or a `tool` message"
+        )
     return BLOCKS[block.kind](block)

@@ -67,6 +67,7 @@ def blocks(*content, role="user"):
         ({"contents": "hi", "config": {"cached_content": "c/1"}}, "config", "does not hold"),
         ({"contents": [{"parts": [{"inlineData": {"mimeType": "image/png"}}]}]}, "contents.0.parts.0", "png"),
         (blocks({"type": "tool_result", "content": [IMAGE]}), "messages.0.content.0.content.0", "'image'"),
+        (blocks({"type": "tool-call", "toolName": "f"}), "messages.0.content.0", "unknown type 'tool-call'"),
         (blocks({"type": "document", "source": {"type": "url"}}), "messages.0.content.0", "url document"),
         ({"prompt": "a", "completion": " b", "system": "c"}, "", "plain continuation"),
         ({"resourceSpans": [{"scopeSpans": [{"spans": [{}]}]}]}, "", "no span holds"),
