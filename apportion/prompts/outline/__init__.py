@@ -12,7 +12,15 @@ from apportion.prompts.conversation import Conversation
 from apportion.prompts.outline.documents import choose, short_name
 from apportion.prompts.outline.json_text import STRING, Item, Json, find_json
 from apportion.prompts.outline.layout import SHORT_RECORD, Grain, Layout, Reading, Region, Unit
-from apportion.prompts.outline.question import FEW_SENTENCES, SHORT_REQUEST, TOOL_OUTPUT, find_request
+from apportion.prompts.outline.question import (
+    FEW_SENTENCES,
+    OUTPUT_LABEL,
+    SHORT_REQUEST,
+    TOOL_OUTPUT,
+    find_request,
+    is_a_question,
+    is_an_answer,
+)
 from apportion.prompts.outline.records import Records
 from apportion.prompts.outline.text import lay_out
 from apportion.prompts.outline.tools import lay_out_tools
@@ -63,18 +71,37 @@ class Outline:
     def question(self) -> Player | None:
         """The user's last request."""
         messages = () if self.conversation.continuation else self.conversation.messages
+        acted_on = False
         for index in reversed(range(len(messages))):
-            text = self.texts[index, None]
-            by_user = messages[index].role == "user" and not TOOL_OUTPUT.match(text)
-            if by_user and (units := self._request(index)):
+            if self._is_output(index):
+                acted_on = True
+            elif messages[index].role == "user" and (units := self._request(index, acted_on)):
                 spans = (Span(index, one.start, one.end, None, one.syntax) for one in units)
                 return Player(fused(self.texts, spans), "question")
         return None
 
-    def _request(self, index: int) -> list[Unit]:
-        text, layout = self.texts[index, None], self._layouts[index, None]
+    def _is_output(self, index: int) -> bool:
+        """Whether a tool wrote this message, even if it was sent as the user's."""
+        role, text = self.role((index, None)), self.texts[index, None]
+        if role != "user":
+            return role == "tool"
+        if TOOL_OUTPUT.match(text):
+            return True
+        if index <= self._first_unlabelled or not OUTPUT_LABEL.match(text):
+            return False
+        # After a finished answer, the user may be asking something new about fresh material.
+        answered = self.role((index - 1, None)) == "assistant" and is_an_answer(self.texts[index - 1, None])
+        return not (answered and is_a_question(text, self._request(index, acted_on=False)))
+
+    @cached_property
+    def _first_unlabelled(self) -> int:
+        """The first message that is surely the user's. Before it, no request could have set a tool off."""
         messages = self.conversation.messages
-        acted_on = any(message.role == "tool" for message in messages[index:])
+        by_user = (index for index, one in enumerate(messages) if one.role == "user")
+        return next((one for one in by_user if not OUTPUT_LABEL.match(self.texts[one, None])), len(messages))
+
+    def _request(self, index: int, acted_on: bool) -> list[Unit]:
+        text, layout = self.texts[index, None], self._layouts[index, None]
         brief = len(text) <= SHORT_REQUEST and len(layout.units) <= FEW_SENTENCES
         # A short message is all request where the material is elsewhere.
         if layout.plain and (
@@ -82,7 +109,7 @@ class Outline:
         ):
             return layout.units
         documents = [region for region, _ in self.documents((index, None))]
-        alone = acted_on or len(messages) == 1
+        alone = acted_on or len(self.conversation.messages) == 1
         return find_request(text, Layout(layout.units, documents, layout.requests, layout.plain), alone)
 
     @cached_property

@@ -22,6 +22,18 @@ TOOL_OUTPUT = re.compile(
     re.I,
 )
 """Agents without a tool role send their results as the user."""
+OUTPUT_LABEL = re.compile(
+    r"\s*+[-=#*\[( ]{0,20}+(?:[\w`'.-]{1,40}+ ){0,5}"
+    r"(?:results?|outputs?|responses?|returned|contents?|observations?|stdout|stderr|(?:retrieved|fetched) \w++)"
+    r"(?: (?:for|of|from) [^\n:]{1,200}+| ?\([^\n)]{0,200}+\)| \d++)?[-=* ]{0,20}+(?:[:\]]|\r?\n)",
+    re.I,
+)
+"""`Search results:` and the like open a tool's output, but also material that a user's question follows."""
+_ACTS = re.compile(
+    r"\b(?:action:|let me(?! know)|I(?:['’]ll| will| need to)|searching|looking|checking|calling|moment)",
+    re.I,
+)
+_ENDS_ANSWER = regex.compile(r"(?r)(?<!\.)\p{STerm}(?: ?\[[^\[\]]{1,80}\])*")
 _LABEL = re.compile(rf"[#* ]*(?:{REQUEST_NAMES}|q|frage|pregunta|问题|質問)[* ]*(?:[:：]|$)", re.I)
 _ANSWERED = re.compile(r"[#* ]*(?:answer|a)[* ]*:[* ]*\S", re.I)
 _ASKS = regex.compile(
@@ -42,6 +54,16 @@ _COMMANDS = regex.compile(
 _ANNOUNCES = re.compile(r"\b(?:read|consider|use|help|answer|question|request|task)s?\b", re.I)
 
 Paragraph = list[Unit]
+
+
+def is_an_answer(text: str) -> bool:
+    """Unlike an assistant's turn that calls a tool in its text, or says that it is about to."""
+    ending = text.rstrip()[-SHORT_REQUEST:]
+    return bool(_ENDS_ANSWER.match(ending)) and not _ACTS.search(ending)
+
+
+def is_a_question(text: str, units: Sequence[Unit]) -> bool:
+    return any(_asks(text, unit) for unit in units)
 
 
 def find_request(text: str, layout: Layout, alone: bool) -> list[Unit]:
@@ -71,7 +93,7 @@ def find_request(text: str, layout: Layout, alone: bool) -> list[Unit]:
     first, last = paragraphs[0], paragraphs[-1]
     if cued := sorted(set(_cued(text, first, last, own))):
         # Nothing marks where the material ends, so a later order may have been injected into it.
-        if layout.plain and _sets_the_task(text, first, own) and not any(_asks(text, one) for one in last):
+        if layout.plain and _sets_the_task(text, first, own) and not is_a_question(text, last):
             return [*first, *(one for one in cued if one not in first and _asks(text, one))]
         return cued
     # No word or mark shows a request, so go by the layout.
@@ -88,7 +110,7 @@ def find_request(text: str, layout: Layout, alone: bool) -> list[Unit]:
 
 def _cued(text: str, first: Paragraph, last: Paragraph, own: Sequence[Paragraph]) -> list[Unit]:
     """What asks or orders, at the ends of the text. `own` are the short paragraphs there."""
-    questions = [one for one in own if any(_asks(text, unit) for unit in one)]
+    questions = [one for one in own if is_a_question(text, one)]
     if last in questions:
         closing = _from_cued_line(text, last)
         opens = first is not last and (first in questions or _sets_the_task(text, first, own))
