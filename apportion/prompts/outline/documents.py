@@ -29,6 +29,8 @@ _INTRODUCED = re.compile(
     rf"|[\w ,]{{0,80}}\b{_SOURCE}s?\b[\w ]{{0,40}}:(?=[ \r]*+\n))[*]*+\s*+",
     re.I | re.M,
 )
+_FILE_LINE = re.compile(r"^[ \t]*+([^\s:][^\n:]{0,120}\.[a-z]\w{1,4}(?:#[\w=-]++)?|https?://\S+): ", re.M)
+_NAMED_LINE = re.compile(r"[ \t]*+(\w[^\n:]{0,80}+): ")
 _IN_A_LINE = re.compile(r"(?:^|(?<=[.!?:] ))(?P<name>\[\d{1,4}\]) (?=\w)", re.M)
 _LISTED = re.compile(r"^\d{1,4}[.)] (?=[^\n]{100})|\bDocument\((?=\w++=)", re.M)
 _CONCLUDED = re.compile(rf"^[ \t#*]*+(?:{REQUEST_NAMES}|answer|instructions?|rules)[*]*+:", re.I | re.M)
@@ -73,7 +75,7 @@ def laid_out(text: str, markers: Sequence[re.Match[str]], units: Sequence[Unit])
         (one.start for one in units if one.kind == "heading" and label and one.start > label.start()),
         len(text),
     )
-    introduced = _blocks(text, label.end(), min(end, _conclusion(text, label.start()))) if label else []
+    introduced = _introduced(text, label, min(end, _conclusion(text, label.start()))) if label else []
     if len(introduced) > 1 and not _RULE.search(text):
         return introduced
     return _under_headings(text, units) or _between_rules(text) or _listed(text) or introduced
@@ -136,6 +138,29 @@ def _labelled(text: str) -> list[Region]:
     counts = Counter(key for _, key, _ in fields)
     first = next((key for _, key, _ in fields if counts[key] > 1), None)
     return _sections(text, [(start, value) for start, key, value in fields if key == first]) if first else []
+
+
+def _introduced(text: str, label: re.Match[str], end: int) -> list[Region]:
+    """What follows `Sources:`. Under a singular, such as `Context:`, named lines are one record's fields."""
+    start = label.end()
+    body = text[start:end]
+    names = [(start + one.start(), one[1]) for one in _series(_FILE_LINE, body)]
+    if len(names) < 2 or names[0][0] != start:
+        plural = label[0].rstrip().rstrip("*:").lower().endswith("s")
+        names = [(start + at, name) for at, name in _named_lines(body)] if plural else []
+    if not 1 < len(names) <= MOST_DOCUMENTS:
+        return _blocks(text, start, end)
+    return [one._replace(weak=True) for one in _sections(text[:end], names)]
+
+
+def _named_lines(text: str) -> list[tuple[int, str]]:
+    """An opening paragraph of `name: text` lines. A name that recurs is a field or a speaker."""
+    _, end = next(iter(paragraphs(text)), (0, 0))
+    lines = [_NAMED_LINE.match(text, line.start()) for line in _LINE_START.finditer(text)]
+    counts = Counter(one[1] for one in lines if one)
+    opening = lines[: text.count("\n", 0, end) + 1]
+    names = [(one.start(), one[1]) for one in opening if one and counts[one[1]] == 1]
+    return names if len(names) == len(opening) else []
 
 
 def _listed(text: str) -> list[Region]:
