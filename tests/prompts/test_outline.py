@@ -16,6 +16,7 @@ def facts(topic):
 
 A, B = facts("first"), facts("second")
 ASKED = "How long is the lease?"
+STUFF = "Use the following pieces of context to answer the question. If you don't know, say so."
 TOOLS = [
     {"type": "function", "function": {"name": "rent", "description": "Rents a van. Ask first.",
         "parameters": {"properties": {
@@ -126,6 +127,8 @@ def test_a_tool_result_divides_into_content_and_markup(text, expected, markup):
         (f"{ASKED}\n\nSources:\nMy cars.pdf#page=2: {A}\nvans.md: {B}", ["My cars.pdf#page=2", "vans.md"]),
         (f"Sources:\nCars: {A}\nVans: {B}\n\n{ASKED}", ["Cars", "Vans"]),
         (f"Sources:\nKind: car\nText: {A}\n\nKind: van\nText: {B}\n\n{ASKED}", [None, None]),
+        (f"{STUFF}\n\n{A}\n\n{B}\n\nQuestion: {ASKED}\nHelpful Answer:", [None, None]),
+        (f"Answer from the passages below.\n\n{A}\n\n{B}\n\n{ASKED}", [None, None]),
         (f"Question: {ASKED}\nContext: {A}\n\n{B}\nAnswer:", [None, None]),
         (f"Context is below.\n-----\nfile: a\n\n{A}\n\nfile: b\n\n{B}\n-----\nQuery: {ASKED}", ["a", "b"]),
         (json.dumps({"question": ASKED, "hits": [{"id": 4, "text": A}, {"id": 5, "text": B}]}), ["4", "5"]),
@@ -212,6 +215,20 @@ def test_the_resolved_settings_say_what_was_done_and_do_it_again(asked, name, ho
     assert (summary.config.explanation.players, summary.config.explanation.keep_question) == (name, holds)
     assert bool(summary.fixed) == holds
     assert plan(asked | {"config": summary.config.model_dump()}).summary().players == summary.players
+
+
+@pytest.mark.parametrize(
+    ("opening", "documents"),
+    [
+        (f"{STUFF}\n\n", [0, 0, 0, 1, 1, 1]),
+        (f"{STUFF}\n----------------\n", [0, 0, 0, 1, 1, 1]),
+        ("Read the following article.\n\n", [None] * 6),
+        ("", [None] * 6),
+    ],
+)
+def test_paragraphs_are_documents_only_where_an_instruction_announces_them(opening, documents):
+    labels = plan(chat({"role": "system", "content": f"{opening}{A}\n\n{B}"}, ASKED)).summary().players
+    assert [one.document for one in labels] == [None] * (len(labels) - 6) + documents
 
 
 def test_documents_hold_other_text_fixed_and_say_so():

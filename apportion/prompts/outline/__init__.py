@@ -9,7 +9,7 @@ from functools import cached_property
 from itertools import count
 
 from apportion.prompts.conversation import Conversation
-from apportion.prompts.outline.documents import choose, short_name
+from apportion.prompts.outline.documents import announced, choose, short_name
 from apportion.prompts.outline.json_text import STRING, Item, Json, find_json
 from apportion.prompts.outline.layout import SHORT_RECORD, Grain, Layout, Reading, Region, Unit
 from apportion.prompts.outline.question import (
@@ -108,7 +108,7 @@ class Outline:
             (acted_on and len(text) <= _LONGEST_TASK) or (brief and self._length >= 3 * len(text))
         ):
             return layout.units
-        documents = [region for region, _ in self.documents((index, None))]
+        documents = self._marked.get((index, None), [])
         alone = acted_on or len(self.conversation.messages) == 1
         return find_request(text, Layout(layout.units, documents, layout.requests, layout.plain), alone)
 
@@ -127,6 +127,25 @@ class Outline:
 
     @cached_property
     def _documents(self) -> dict[Source, list[tuple[Region, Document]]]:
+        chosen = self._marked
+        if not any(regions for source, regions in chosen.items() if source != TOOLS):
+            prompts = (one for one in self.texts if self.role(one) in ("user", *_INSTRUCTING))
+            chosen = chosen | {source: self._announced(source) for source in prompts}
+        numbers = count()
+        return {
+            source: [(region, Document(next(numbers), short_name(region.name))) for region in chosen[source]]
+            for source in self.texts
+            if source in chosen
+        }
+
+    def _announced(self, source: Source) -> list[Region]:
+        """Only blank lines part these, so they have no say in what is prose or where the question is."""
+        spans = self.question.spans if self.question else ()
+        return announced(self.texts[source], [one.start for one in spans if one.source == source])
+
+    @cached_property
+    def _marked(self) -> dict[Source, list[Region]]:
+        """The documents that a text's layout marks."""
         chosen = {}
         for source, layout in self._layouts.items():
             whole = []
@@ -139,11 +158,7 @@ class Outline:
         if any(regions for source, regions in chosen.items() if self.role(source) in ("user", "tool")):
             for source in (one for one in chosen if self.role(one) in _INSTRUCTING):
                 chosen[source] = [region for region in chosen[source] if not region.weak]
-        numbers = count()
-        return {
-            source: [(region, Document(next(numbers), short_name(region.name))) for region in regions]
-            for source, regions in chosen.items()
-        }
+        return chosen
 
     def _lay_out(self, source: Source, grain: Grain) -> Layout:
         text, reading = self.texts[source], Reading(grain, self._language, self._shortest)

@@ -8,7 +8,7 @@ from itertools import islice, pairwise
 
 from apportion.prompts.lines import ITEM
 from apportion.prompts.outline.layout import MOST_DOCUMENTS, REQUEST_NAMES, Region, Unit
-from apportion.prompts.segmentation import BREAK, Offsets, paragraphs
+from apportion.prompts.segmentation import BLANK_LINE, BREAK, Offsets, paragraphs
 
 _SOURCE = (
     r"(?:document|doc|source|passage|chunk|context|(?:search )?result|excerpt|snippet|reference|article|page"
@@ -29,6 +29,8 @@ _INTRODUCED = re.compile(
     rf"|[\w ,]{{0,80}}\b{_SOURCE}s?\b[\w ]{{0,40}}:(?=[ \r]*+\n))[*]*+\s*+",
     re.I | re.M,
 )
+_MATERIAL = rf"(?:context|{_SOURCE}s)"
+_ANNOUNCED = re.compile(rf"\bfollowing (?:\w++ ){{0,3}}{_MATERIAL}\b|\b{_MATERIAL} (?:\w++ )?below\b", re.I)
 _FILE_LINE = re.compile(r"^[ \t]*+([^\s:][^\n:]{0,120}\.[a-z]\w{1,4}(?:#[\w=-]++)?|https?://\S+): ", re.M)
 _NAMED_LINE = re.compile(r"[ \t]*+(\w[^\n:]{0,80}+): ")
 _IN_A_LINE = re.compile(r"(?:^|(?<=[.!?:] ))(?P<name>\[\d{1,4}\]) (?=\w)", re.M)
@@ -39,6 +41,7 @@ _TITLE = re.compile(r"[^\W\d][^\n]{0,80}\w")
 _LINE_START = re.compile(r"^[ \t]*+", re.M)
 _TRIPLE_QUOTE = re.compile('"""')
 _LONGEST_NAME = 80
+_LONGEST_INSTRUCTION = 1000
 _DEEPEST = 6
 
 
@@ -79,6 +82,18 @@ def laid_out(text: str, markers: Sequence[re.Match[str]], units: Sequence[Unit])
     if len(introduced) > 1 and not _RULE.search(text):
         return introduced
     return _under_headings(text, units) or _between_rules(text) or _listed(text) or introduced
+
+
+def announced(text: str, requests: Sequence[int]) -> list[Region]:
+    """The paragraphs between "Use the following context" and the next of the offsets where a request starts."""
+    words = _ANNOUNCED.search(text, 0, _LONGEST_INSTRUCTION)
+    if not words:
+        return []
+    cuts = (pattern.search(text, words.end()) for pattern in (BLANK_LINE, _RULE))
+    start = min((cut.end() for cut in cuts if cut), default=len(text))
+    end = min([_conclusion(text, start - 1), *(one for one in requests if one >= start)])
+    blocks = _blocks(text, start, end)
+    return blocks if len(blocks) > 1 else []
 
 
 def choose(regions: Sequence[Region]) -> list[Region]:
