@@ -36,6 +36,12 @@ _ABBREVIATION = regex.compile(
     r"(?ri)\b(?:approx|appr|ca|est|excl|incl|ext|max|min|avg|para|ref|sec|tel|qty|dept|resp|esp)"
 )
 _LISTED_NUMBER = regex.compile(r"(?r): \d{1,2}")
+# English has some of these words too, so they need a German word before the day.
+_GERMAN_DATE = regex.compile(
+    r"(?<=\b[0-3]?\d)\.\s++(?:Januar|Jänner|Februar|März|Oktober|Dezember)\b"
+    r"|(?<=\b(?i:(?<!\bI )am|vom|zum|bis|ab|seit|de[mnr])\s[0-3]?\d)"
+    r"\.\s++(?:April|Mai|Ju[nl]i|August|September|November)\b"
+)
 _TAIL = regex.compile(r"(?:\[\^?\w{1,12}\]|\W)*+")
 _CONTENT = regex.compile(r"[^\s!-/:-@\[-`{-~\p{Cf}\p{Box_Drawing}\p{Pd}]")
 _PAUSE = regex.compile(r"[,;:，、；]$")
@@ -122,7 +128,9 @@ def _ends_sentence(text: str, ending: regex.Match[str], start: int, end: int, la
     if ending["closing"] and following[0].islower():
         return False
     if stop == "." and (
-        _LISTED_NUMBER.match(text, start, at) or (_ABBREVIATION.match(last) and not following[0].isupper())
+        _LISTED_NUMBER.match(text, start, at)
+        or _GERMAN_DATE.match(text, at, end)
+        or (_ABBREVIATION.match(last) and not following[0].isupper())
     ):
         return False
     opening = f"It {last or 'is'}{stop[-3:]} "

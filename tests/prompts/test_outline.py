@@ -57,6 +57,8 @@ def without(request, *absent):
         'van,note\n¦small one,"Cheap. Slow, too"\n¦big one,"two\nlines"',
         "name: small van\n¦price: ten a day\n¦note: it is slow.",
         "> It was late and the\n> driver was rude.\n¦> Never again.",
+        "Es endet am 1. Dezember. ¦Zahle bis 15. April 2025. ¦Es sind 3. ¦Danke.",
+        "We sold 12. ¦April was slow. ¦I am 21. ¦August is older.",
         "feed the cat\n¦lock the door",
         "ร้านเปิดทุกวันตอนเก้าโมง ¦ค่าส่งลูกค้าเป็นผู้จ่ายเอง",
     ],
