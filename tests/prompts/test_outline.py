@@ -183,6 +183,8 @@ def test_documents_and_the_question_are_found(text, names):
         (["Why?", assistant("It is so. [1]"), f"Search results:\n{A} {B}\n\n{ASKED}"], ASKED),
         ([f"Search results:\n{A} {B}\n\nSummarize them."], "Summarize them."),
         ([f"Results:\n{A}\n\nWhy?", assistant("So."), f"Results:\n{B}\n\nExplain it."], "Explain it."),
+        (["Why?", assistant("So."), f"Explain results:\n\n{A} {B} {A}"], "Explain results:"),
+        (["Why?", assistant("So."), f"Here are my results:\n{A} {B}\n\nExplain them."], "Explain them."),
         ([f"Summarize this mail:\n\n{A} {B}\n\nPlease say that it is paid."], "Summarize this mail:"),
         ([f"Please read this.\n\n{A} {B}\n\nSummarize it."], "Please read this. … Summarize it."),
         ([f"{ASKED}\n\n{A} {B}\n\nIs it renewed?\nIt runs for a year."], f"{ASKED} … Is it renewed?"),

@@ -14,10 +14,10 @@ from apportion.prompts.outline.json_text import STRING, Item, Json, find_json
 from apportion.prompts.outline.layout import SHORT_RECORD, Grain, Layout, Reading, Region, Unit
 from apportion.prompts.outline.question import (
     FEW_SENTENCES,
-    OUTPUT_LABEL,
     SHORT_REQUEST,
     TOOL_OUTPUT,
     find_request,
+    has_output_label,
     is_a_question,
     is_an_answer,
 )
@@ -87,7 +87,7 @@ class Outline:
             return role == "tool"
         if TOOL_OUTPUT.match(text):
             return True
-        if index <= self._first_unlabelled or not OUTPUT_LABEL.match(text):
+        if index <= self._first_unlabelled or not has_output_label(text):
             return False
         # After a finished answer, the user may be asking something new about fresh material.
         answered = self.role((index - 1, None)) == "assistant" and is_an_answer(self.texts[index - 1, None])
@@ -98,7 +98,7 @@ class Outline:
         """The first message that is surely the user's. Before it, no request could have set a tool off."""
         messages = self.conversation.messages
         by_user = (index for index, one in enumerate(messages) if one.role == "user")
-        return next((one for one in by_user if not OUTPUT_LABEL.match(self.texts[one, None])), len(messages))
+        return next((one for one in by_user if not has_output_label(self.texts[one, None])), len(messages))
 
     def _request(self, index: int, acted_on: bool) -> list[Unit]:
         text, layout = self.texts[index, None], self._layouts[index, None]

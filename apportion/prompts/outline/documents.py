@@ -85,7 +85,7 @@ def laid_out(text: str, markers: Sequence[re.Match[str]], units: Sequence[Unit])
 
 
 def announced(text: str, requests: Sequence[int]) -> list[Region]:
-    """The paragraphs between "Use the following context" and the next of the offsets where a request starts."""
+    """The paragraphs between "Use the following context" and the next request. `requests` are starts."""
     words = _ANNOUNCED.search(text, 0, _LONGEST_INSTRUCTION)
     if not words:
         return []

@@ -22,15 +22,17 @@ TOOL_OUTPUT = re.compile(
     re.I,
 )
 """Agents without a tool role send their results as the user."""
-OUTPUT_LABEL = re.compile(
-    r"\s*+[-=#*\[( ]{0,20}+(?:[\w`'.-]{1,40}+ ){0,5}"
-    r"(?:results?|outputs?|responses?|returned|contents?|observations?|stdout|stderr|(?:retrieved|fetched) \w++)"
+_OUTPUT_LABEL = re.compile(
+    r"\s*+[-=#*\[( ]{0,20}+(?:here(?: is| are|['’]s) )?(?:the )?"
+    r"(?:(?!(?:the|this|these|that|those|an?|my|our|your|I|you)\b)[\w`'.-]{1,40}+ ){0,3}"
+    r"(?:results?|outputs?|responses?|contents?|observations?|stdout|stderr|(?:retrieved|fetched) \w++"
+    r"|returned(?: the following(?: \w++)?)?)"
     r"(?: (?:for|of|from) [^\n:]{1,200}+| ?\([^\n)]{0,200}+\)| \d++)?[-=* ]{0,20}+(?:[:\]]|\r?\n)",
     re.I,
 )
-"""`Search results:` and the like open a tool's output, but also material that a user's question follows."""
 _ACTS = re.compile(
-    r"\b(?:action:|let me(?! know)|I(?:['’]ll| will| need to)|searching|looking|checking|calling|moment)",
+    r"\b(?:action:|let me(?! know)|I(?:['’]ll| will| need to)"
+    r"|searching|looking|checking|calling|searched|moment)",
     re.I,
 )
 _ENDS_ANSWER = regex.compile(r"(?r)(?<!\.)\p{STerm}(?: ?\[[^\[\]]{1,80}\])*")
@@ -54,6 +56,12 @@ _COMMANDS = regex.compile(
 _ANNOUNCES = re.compile(r"\b(?:read|consider|use|help|answer|question|request|task)s?\b", re.I)
 
 Paragraph = list[Unit]
+
+
+def has_output_label(text: str) -> bool:
+    """`Search results:` and the like open a tool's output, but also the material for a user's question."""
+    label = _OUTPUT_LABEL.match(text)
+    return label is not None and not _COMMANDS.match(label[0])
 
 
 def is_an_answer(text: str) -> bool:
