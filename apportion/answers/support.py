@@ -84,12 +84,14 @@ def judge(
         firsts = [max(word, mentioned.get(word.stem, word), key=lambda one: one.empty) for word in words]
         lifted = {word.stem for word in words + firsts if word.empty - word.full >= _LIFTED_NATS}
         wording = frozenset(player for stem in lifted for player in held.get(stem, ()))
-        yield replace(_verdict(words, firsts, held), wording=wording)
+        # A claim that brings a new name or number only shares its topic with the earlier ones.
+        repeats = all(word.stem in mentioned for word in words if word.specific)
+        yield replace(_verdict(words, firsts, held, repeats), wording=wording)
         for word in words:
             mentioned.setdefault(word.stem, word)
 
 
-def _verdict(words: list[_Word], firsts: list[_Word], held: Container[str]) -> Verdict:
+def _verdict(words: list[_Word], firsts: list[_Word], held: Container[str], repeats: bool) -> Verdict:
     surprise = sum(word.empty for word in firsts)
     gain = sum(word.empty - word.full for word in words)
     echo = surprise - sum(word.empty for word in words)
@@ -101,7 +103,8 @@ def _verdict(words: list[_Word], firsts: list[_Word], held: Container[str]) -> V
     def reaches(nats: float, share: float, of: float = surprise) -> bool:
         return nats >= max(share * of, _LEAST_NATS)
 
-    if reaches(echo, _ECHOED) and not reaches(gain, _RESTATED) and reaches(restated(firsts), 2 * _RESTATED):
+    echoed = repeats and reaches(echo, _ECHOED) and not reaches(gain, _RESTATED)
+    if echoed and reaches(restated(firsts), 2 * _RESTATED):
         tokens = {token for word in firsts for token in range(word.tokens.start, word.tokens.stop)}
         return Verdict("earlier_answer", has_sources=True, tokens=sorted(tokens))
     if reaches(restated(words), _RESTATED) or reaches(gain, _MOSTLY):
