@@ -25,6 +25,7 @@ from apportion.report.groups import theme_members
 from apportion.schema.config import Config, Explanation
 from apportion.schema.request import Request
 from apportion.schema.result import Label, PlanSummary
+from apportion.schema.settings import settings_of
 from apportion.subjects.base import Cost, Stored, Subject
 from apportion.subjects.conversation import ConversationSubject
 from apportion.subjects.rows import RowsSubject
@@ -33,9 +34,6 @@ from apportion.subjects.table import TableSubject
 FIELD = "config.explanation"
 DEFAULT_TOP_K = 3
 MOST_THEME_MEMBERS = 100_000
-_FIRST_GAME_ONLY = (
-    "estimator", "estimator_options", "budget", "stop", "top_k", "interactions", "groups", "curves", "zoom",
-)  # fmt: skip
 NO_UNIONS = "No two players share a document, so their Owen values are their Shapley values."
 
 
@@ -169,7 +167,8 @@ def plan_zoom(
     """The second game, in which these players' parts play. `auto` chooses how."""
     first, defaults = cast(ConversationSubject, plan.subject), Explanation()
     settings = plan.config.explanation
-    again = settings.model_copy(update={key: getattr(defaults, key) for key in _FIRST_GAME_ONLY})
+    reset = [key for key, setting in settings_of(Explanation).items() if not setting.zoomed]
+    again = settings.model_copy(update={key: getattr(defaults, key) for key in reset})
     config = plan.config.model_copy(update={"explanation": again.model_copy(update={"citations": False})})
     request = plan.request.model_copy(update={"config": config})
     subject = make_subject(request, first.catalog, first.with_parts(parts))

@@ -156,6 +156,8 @@ Repeats = Annotated[StrictInt, Field(ge=0, le=20), WHOLE]
 
 _FREE = Setting(reanalysis="free")
 _FREE_NAMES = Setting(verbatim=True, reanalysis="free")
+_FIRST_GAME = replace(_FREE, zoomed=False)
+_FIRST_GAME_NAMES = replace(_FREE_NAMES, zoomed=False)
 _DIVIDES = Setting(subjects=CONVERSATION)
 _DIVIDES_BY_NAME = Setting(verbatim=True, subjects=CONVERSATION)
 _REVALUES = Setting(reanalysis="revalues", subjects=CONVERSATION)
@@ -166,12 +168,12 @@ class Explanation(Section):
         "shapley", examples=["shapley", "banzhaf", "beta_shapley", "weighted_banzhaf", "owen"]
     )
     estimand_options: Annotated[dict[str, StrictFloat], _FREE_NAMES] = Field({}, fail_fast=True)
-    estimator: Annotated[Name, replace(_FREE_NAMES, resets=("estimator_options",))] = Field(
+    estimator: Annotated[Name, replace(_FIRST_GAME_NAMES, resets=("estimator_options",))] = Field(
         "auto", description="`GET /v1/estimators` lists them."
     )
-    estimator_options: Annotated[dict[str, Scalar | None], _FREE_NAMES] = Field({}, fail_fast=True)
-    budget: Annotated[Budget, _FREE] = Field(default_factory=Budget)
-    stop: Annotated[EarlyStop | None, replace(_FREE, resets=("top_k",))] = None
+    estimator_options: Annotated[dict[str, Scalar | None], _FIRST_GAME_NAMES] = Field({}, fail_fast=True)
+    budget: Annotated[Budget, _FIRST_GAME] = Field(default_factory=Budget)
+    stop: Annotated[EarlyStop | None, replace(_FIRST_GAME, resets=("top_k",))] = None
     seed: Index = 0
 
     players: Annotated[Name | None, _DIVIDES_BY_NAME] = Field(
@@ -207,13 +209,13 @@ class Explanation(Section):
     normalizer_power: Annotated[StrictFloat, _FREE] = Field(
         1.0, gt=0, le=16, description="For `power_shift`."
     )
-    top_k: Annotated[Count | None, _FREE] = Field(
+    top_k: Annotated[Count | None, _FIRST_GAME] = Field(
         None, description="The k of `top_k_probability`. Default: 3."
     )
-    interactions: Annotated[StrictInt, WHOLE, _FREE] = Field(
+    interactions: Annotated[StrictInt, WHOLE, _FIRST_GAME] = Field(
         0, ge=0, le=1000, description="How many of the strongest pairwise interactions to report."
     )
-    groups: Annotated[dict[str, Annotated[list[Reference], Field(fail_fast=True)]], _FREE] = Field(
+    groups: Annotated[dict[str, Annotated[list[Reference], Field(fail_fast=True)]], _FIRST_GAME] = Field(
         {},
         max_length=1000,
         fail_fast=True,
@@ -226,10 +228,10 @@ class Explanation(Section):
     citations: Annotated[bool | None, replace(_FREE, subjects=CONVERSATION)] = Field(
         None, description="The sources of each claim. Default: true if the value function scores the answer."
     )
-    curves: Annotated[bool, replace(_FREE, inherited=False)] = Field(
+    curves: Annotated[bool, replace(_FIRST_GAME, inherited=False)] = Field(
         False, description="Deletion and insertion curves, at extra evaluations."
     )
-    zoom: Annotated[Count | None, replace(_FREE, inherited=False, subjects=CONVERSATION)] = Field(
+    zoom: Annotated[Count | None, replace(_FIRST_GAME, inherited=False, subjects=CONVERSATION)] = Field(
         None, le=20, description="Divide this many of the strongest players one level further."
     )
     archive: Annotated[Archive, _FREE] = Field(default_factory=Archive)

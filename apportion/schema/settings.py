@@ -28,6 +28,8 @@ class Setting:
     """The settings that go back to their defaults when a reanalysis changes this one."""
     inherited: bool = True
     """Whether a reanalysis takes it from its parent."""
+    zoomed: bool = True
+    """Whether the second game of a `zoom` takes it from the first."""
     subjects: tuple[Shape, ...] = get_args(Shape)
 
 
