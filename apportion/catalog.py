@@ -88,6 +88,12 @@ class Catalog(OperatorSection):
 
     def choose(self, wanted: Backend, shape: Shape, author: str | None, answer_given: bool) -> Declaration:
         """The model that the request names, or else the snapshot's author, the default, or the first."""
+        chosen = self._pick(wanted, shape, author, answer_given)
+        if problem := chosen.problem:
+            raise RequestError("config.backend.model_id", f"{chosen.model_id} cannot be explained: {problem}")
+        return chosen
+
+    def _pick(self, wanted: Backend, shape: Shape, author: str | None, answer_given: bool) -> Declaration:
         fitting = [one for one in self.declarations() if one.explains == shape]
         if wanted.kind or wanted.model_id:
             return self._only(wanted, fitting, shape)
@@ -95,9 +101,8 @@ class Catalog(OperatorSection):
             if named := [one for one in self._named(name) if one.explains == shape]:
                 return named[0]
         real = [one for one in fitting if one.kind != "mock"]
-        if answer_given:
-            # Only a model that scores can say what makes this very answer likely.
-            real.sort(key=lambda one: Ability.SCORE not in one.abilities)
+        # Only a model that scores can say what makes this very answer likely.
+        real.sort(key=lambda one: (bool(one.problem), answer_given and Ability.SCORE not in one.abilities))
         if shape == "conversation" and real:
             return real[0]
         return self._only(wanted, real, shape)

@@ -1,24 +1,25 @@
 """How an operator declares a model. Only declarations hold hosts, paths and secrets."""
 
 import os
-from enum import StrEnum
 from importlib import import_module
 from typing import Any, ClassVar, Literal, Self
 
 from pydantic import AnyHttpUrl, BaseModel, ConfigDict, Field, JsonValue, model_validator
 
+from apportion.backends.abilities import Ability as Ability
+from apportion.backends.architectures import (
+    CLASSIFIER,
+    Architecture,
+    ModelConfig,
+    architecture_of,
+    class_names,
+    read_config,
+)
 from apportion.errors import BackendError
 
 DEFAULT_MODEL_ID = "HuggingFaceTB/SmolLM2-135M-Instruct"
 Shape = Literal["conversation", "rows", "table"]
 Datatype = Literal["FP32", "FP64", "INT32", "INT64"]
-
-
-class Ability(StrEnum):
-    GENERATE = "generate an answer"
-    GENERATE_LOGPROBS = "give the log-probabilities of its own answer"
-    SCORE = "score a given answer"
-    DIVERGENCE = "give whole next-token distributions"
 
 
 class Offer(BaseModel):
@@ -28,6 +29,14 @@ class Offer(BaseModel):
     model_id: str
     explains: Shape
     scores_answers: bool
+    generates_answers: bool
+    architecture: str | None = Field(
+        None,
+        description="Of a local model, from its config. `unknown` if the API cannot read that.",
+        examples=["causal", "encoder_decoder", "classifier", "unsupported", "unknown"],
+    )
+    labels: list[str] | None = Field(None, description="A classifier's classes, or its one output.")
+    problem: str | None = Field(None, description="Why no job can use it.")
 
 
 class Declaration(BaseModel):
@@ -51,6 +60,11 @@ class Declaration(BaseModel):
         return frozenset({Ability.GENERATE} if self.explains == "conversation" else ())
 
     @property
+    def problem(self) -> str | None:
+        """Why no job can use it."""
+        return None
+
+    @property
     def default_value_fn(self) -> str:
         return "tf_logprob" if Ability.SCORE in self.abilities else "entailment"
 
@@ -60,18 +74,25 @@ class Declaration(BaseModel):
         return None
 
     def offer(self) -> Offer:
-        scores = Ability.SCORE in self.abilities
-        return Offer(kind=self.kind, model_id=self.model_id, explains=self.explains, scores_answers=scores)
+        return Offer(
+            kind=self.kind,
+            model_id=self.model_id,
+            explains=self.explains,
+            scores_answers=Ability.SCORE in self.abilities,
+            generates_answers=Ability.GENERATE in self.abilities,
+            problem=self.problem,
+        )
 
     def load(self) -> Any:
-        module, name = self.implementation.split(":")
+        return self._build(self.implementation)
+
+    def _build(self, implementation: str) -> Any:
+        module, name = implementation.split(":")
         return getattr(import_module(module), name)(self)
 
 
 class TransformersModel(Declaration):
-    """A causal language model run inside the worker. `model_id` is a Hugging Face id or a folder."""
-
-    implementation: ClassVar[str] = "apportion.backends.local.model:LocalModel"
+    """A model run inside the worker. `model_id` is a Hugging Face id or a folder."""
 
     kind: Literal["transformers"] = "transformers"
     revision: str = "main"
@@ -79,18 +100,37 @@ class TransformersModel(Declaration):
     device: str = "auto"
 
     @property
-    def abilities(self) -> frozenset[Ability]:
-        return frozenset(Ability)
+    def own_config(self) -> ModelConfig | None:
+        return read_config(self.model_id, self.revision)
 
     @property
-    def guide_model(self) -> Declaration:
-        return self
+    def architecture(self) -> Architecture:
+        return architecture_of(self.own_config)
+
+    @property
+    def abilities(self) -> frozenset[Ability]:
+        return self.architecture.abilities
+
+    @property
+    def problem(self) -> str | None:
+        return self.architecture.problem
+
+    @property
+    def guide_model(self) -> Declaration | None:
+        return self if self.architecture.guides else None
+
+    def offer(self) -> Offer:
+        architecture = self.architecture
+        labels = class_names(self.own_config or {}) if architecture is CLASSIFIER else None
+        return super().offer().model_copy(update={"architecture": architecture.name, "labels": labels})
 
     def load(self) -> Any:
+        if problem := self.problem:
+            raise BackendError(f"Cannot load {self.model_id}: {problem}")
         # Threads that spin while they wait halve the speed as soon as anything else needs a core.
         os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
         try:
-            return super().load()
+            return self._build(self.architecture.implementation)
         except ModuleNotFoundError as missing:
             remedy = 'install the model extra with `pip install ".[model]"` in the project\'s folder'
             raise BackendError(f"the transformers backend needs {missing.name}; {remedy}") from missing

@@ -4,9 +4,13 @@ import pytest
 import transformers
 from tokenizers import Tokenizer, decoders, models, normalizers
 
-from apportion import BackendError, Catalog, explain
+from apportion import Catalog, RequestError, explain
 from apportion.backends.base import Continuation
 from apportion.backends.chat_tokenizer import ChatTokenizer
+from apportion.backends.declarations import TransformersModel
+from apportion.plan import make_plan
+from apportion.schema.parsing import parse
+from apportion.schema.request import Request
 from tests.backends.tiny_models import SHAPE, byte_tokenizer, predictions, save_model
 
 
@@ -36,8 +40,48 @@ def test_sentencepiece_adds_no_space_to_a_continuation_and_takes_none_away(tmp_p
     assert [tokenizer.decode([4, 3], continuation) for continuation in (False, True)] == ["ab", " ab"]
 
 
-def test_a_masked_model_is_refused_in_one_line(tmp_path):
-    transformers.BertForMaskedLM(transformers.BertConfig(**SHAPE)).save_pretrained(tmp_path)
-    byte_tokenizer().save_pretrained(tmp_path)
-    with pytest.raises(BackendError, match=r"^[^\n]*masked model[^\n]*$"):
+@pytest.mark.parametrize(
+    ("saved_as", "says"),
+    [
+        ("BertForMaskedLM", "masked model"),
+        ("BertModel", "bare encoder"),
+        ("BertForTokenClassification", "tokens"),
+    ],
+)
+def test_a_model_that_gives_no_answer_is_refused_in_one_line(tmp_path, saved_as, says):
+    transformers.BertConfig(**SHAPE, architectures=[saved_as]).save_pretrained(tmp_path)
+    with pytest.raises(RequestError, match=rf"^config.backend.model_id: [^\n]*{says}[^\n]*$"):
         run({"prompt": "Snow is", "completion": " white"}, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("kind", "saved_as", "architecture", "writes"),
+    [
+        ("llama", "LlamaForCausalLM", "causal", True),
+        ("gpt2", "GPT2LMHeadModel", "causal", True),
+        ("t5", "T5ForConditionalGeneration", "encoder_decoder", True),
+        ("bart", "BartModel", "encoder_decoder", True),
+        ("bart", "BartForSequenceClassification", "classifier", False),
+        ("llama", "LlamaForSequenceClassification", "classifier", False),
+        ("t5", "T5EncoderModel", "unsupported", False),
+    ],
+)
+def test_the_offer_follows_from_the_models_own_config(tmp_path, kind, saved_as, architecture, writes):
+    transformers.AutoConfig.for_model(kind, architectures=[saved_as], num_labels=2).save_pretrained(tmp_path)
+    offer = TransformersModel(model_id=str(tmp_path)).offer()
+    assert (offer.architecture, offer.scores_answers, offer.generates_answers) == (
+        architecture,
+        writes,
+        writes,
+    )
+    assert (offer.problem is not None) == (architecture == "unsupported")
+    assert offer.labels == (["LABEL_0", "LABEL_1"] if architecture == "classifier" else None)
+
+
+def test_a_model_that_only_workers_can_read_is_planned_as_causal(tmp_path):
+    catalog = Catalog(models=[TransformersModel(model_id=str(tmp_path / "elsewhere"))])
+    plan = make_plan(parse(Request, {"prompt": "Snow is", "completion": " white"}), catalog)
+    assert (plan.declaration.offer().architecture, plan.config.explanation.value_fn) == (
+        "unknown",
+        "tf_logprob",
+    )

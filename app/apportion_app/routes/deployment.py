@@ -41,7 +41,7 @@ class SigningKey(BaseModel):
 
 
 @router.get("/v1/models", responses=_GUARDED)
-async def list_models(call: Annotated[Call, needs("status")]) -> list[Offer]:
+def list_models(call: Annotated[Call, needs("status")]) -> list[Offer]:
     return [declaration.offer() for declaration in call.store.settings.declarations()]
 
 

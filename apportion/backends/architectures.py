@@ -1,0 +1,95 @@
+"""What a local model is and can do, from its `config.json` alone: the API has no PyTorch to ask."""
+
+import json
+from functools import lru_cache
+from pathlib import Path
+from time import monotonic
+from typing import Any, NamedTuple
+
+from huggingface_hub import hf_hub_download, try_to_load_from_cache
+from huggingface_hub.utils.tqdm import disable_progress_bars
+
+from apportion.backends.abilities import Ability
+
+ModelConfig = dict[str, Any]
+
+_FILE = "config.json"
+_RETRY_SECONDS = 300
+_WRITES = frozenset({Ability.GENERATE, Ability.GENERATE_LOGPROBS, Ability.SCORE, Ability.DIVERGENCE})
+
+
+class Architecture(NamedTuple):
+    name: str
+    abilities: frozenset[Ability] = frozenset()
+    implementation: str = ""
+    """`module:Class`, built from the declaration."""
+    guides: bool = False
+    """Its frozen keys can stand in for it on a long prompt."""
+    problem: str | None = None
+    """Why it cannot be explained."""
+
+
+CAUSAL = Architecture("causal", _WRITES, "apportion.backends.local.model:LocalModel", guides=True)
+UNKNOWN = CAUSAL._replace(name="unknown")
+"""Perhaps only the workers can reach the model. Jobs are planned for the usual kind."""
+ENCODER_DECODER = Architecture(
+    "encoder_decoder", _WRITES, "apportion.backends.local.encoder_decoder:EncoderDecoder"
+)
+CLASSIFIER = Architecture(
+    "classifier", frozenset({Ability.CLASSIFY}), "apportion.backends.local.classifier:LocalClassifier"
+)
+
+# By how the name of the model's class ends.
+_UNSUPPORTED = {
+    ("ForMaskedLM", "ForPreTraining"): "a masked model, which neither continues nor classifies a text",
+    ("ForTokenClassification", "ForQuestionAnswering"): "a model that marks tokens, not a whole text",
+    ("Classification", "ForMultipleChoice", "ForCTC", "Detection", "Segmentation"): "made for another task",
+    ("Model",): "a bare encoder or embedding model, with no head that gives an answer",
+}
+
+
+def architecture_of(config: ModelConfig | None) -> Architecture:
+    if config is None:
+        return UNKNOWN
+    saved_as = (config.get("architectures") or [""])[0]
+    if saved_as.endswith("ForSequenceClassification"):
+        return CLASSIFIER
+    if config.get("is_encoder_decoder") and not saved_as.endswith(("EncoderModel", "ForQuestionAnswering")):
+        return ENCODER_DECODER
+    if saved_as.endswith("HeadModel"):
+        return CAUSAL
+    for endings, what in _UNSUPPORTED.items():
+        if saved_as.endswith(endings):
+            remedy = "choose a language model, or one that was fine-tuned to classify sequences"
+            return Architecture("unsupported", problem=f"it is {what} ({saved_as}); {remedy}")
+    return CAUSAL
+
+
+def read_config(model_id: str, revision: str) -> ModelConfig | None:
+    """Of a folder or a Hugging Face id. None if this machine cannot read it."""
+    folder = Path(model_id)
+    path = folder / _FILE if folder.is_dir() else _from_hub(model_id, revision, monotonic() // _RETRY_SECONDS)
+    try:
+        config = json.loads(path.read_bytes()) if path else None
+    except (OSError, ValueError):
+        return None
+    return config if isinstance(config, dict) else None
+
+
+@lru_cache(256)
+def _from_hub(model_id: str, revision: str, period: float) -> Path | None:
+    """A hub that does not answer is asked once a `period`, and not for every request."""
+    disable_progress_bars()
+    try:
+        cached = try_to_load_from_cache(model_id, _FILE, revision=revision)
+        return Path(
+            cached if isinstance(cached, str) else hf_hub_download(model_id, _FILE, revision=revision)
+        )
+    except (OSError, ValueError):
+        return None
+
+
+def class_names(config: ModelConfig) -> list[str]:
+    """A classifier's, in the order of its outputs. transformers saves none for two unnamed classes."""
+    named = config.get("id2label") or {n: f"LABEL_{n}" for n in range(config.get("num_labels", 2))}
+    return [str(named[key]) for key in sorted(named, key=int)]
