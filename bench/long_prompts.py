@@ -143,7 +143,8 @@ def server(folder, config, jobs=10):
         sent, rank = ledger.usage["prompt_tokens"] / tokens, 1 + [fact in one for one in ranked].index(True)
         print(
             f"{tokens} tokens, {len(ranked)} players, {result.value_fn}: sent {sent:.1f} times the prompt "
-            f"in {seconds:.0f} s; the planted source has rank {rank}",
+            f"({ledger.usage['cached_tokens'] / tokens:.1f} from its cache) in {ledger.usage['calls']} calls "
+            f"and {seconds:.0f} s; the planted source has rank {rank}",
             flush=True,
         )
 
