@@ -1,12 +1,12 @@
 """Default jobs beside the ContextCite package, on the same model, prompts and sentences.
 
 pip install context-cite
-python -m bench.contextcite FOLDER [MODEL_ID [NUMBER ...]]    the numbers pick some of the prompts, from 0
+python -m bench.contextcite [--public FOLDER] [--model ID] [NUMBER ...]    numbers pick prompts, from 0
 
 The answer is the one that ContextCite generates, outside its time. See bench/long_workloads.py for FOLDER.
 """
 
-import sys
+import argparse
 from pathlib import Path
 from unittest.mock import patch
 
@@ -20,14 +20,15 @@ from apportion.backends.declarations import DEFAULT_MODEL_ID, TransformersModel
 from apportion.backends.loading import load
 from apportion.prompts.conversation import Conversation, Message
 from bench.jobs import request_for
-from bench.long_workloads import long_workload, timed
+from bench.long_workloads import OWN_FOLDER, long_workload, timed
 
 # On import it would download a sentence splitter, which is not used here.
 with patch("nltk.download"):
     from context_cite import ContextCiter
     from context_cite.context_partitioner import BaseContextPartitioner
 
-PROMPTS = [
+OWN = [("questions", *one) for one in enumerate([1000] * 7 + [1100, 1300, 1500, 2000, 3900])]
+PUBLIC = [
     ("hotpot", 8, 1000), ("wice", 5, 1000), ("squad_long", 4, 1000), ("hotpot", 33, 1000), ("wice", 18, 1000),
     ("squad_long", 16, 1000), ("hotpot", 45, 1100), ("wice", 27, 1200), ("squad_long", 23, 1300),
     ("hotpot", 52, 1500), ("wice", 31, 2000), ("squad_long", 28, 3900),
@@ -75,13 +76,13 @@ def line(name, seconds, figures):
     return f"  {name:12}{seconds:7.1f} s   lost {np.round(figures[:-1], 3)}   LDS {figures[-1]:.3f}"
 
 
-def main(folder, model_id=DEFAULT_MODEL_ID, *numbers):
+def main(folder, prompts, model_id):
     declaration = TransformersModel(model_id=model_id)
     ours, catalog = load(declaration), apportion.Catalog(models=[declaration])
     theirs = transformers.AutoModelForCausalLM.from_pretrained(model_id, dtype=torch.float32)
     tokenizer, times, figures = transformers.AutoTokenizer.from_pretrained(model_id), [], []
-    for data, index, tokens in [PROMPTS[int(number)] for number in numbers] or PROMPTS:
-        workload = long_workload(Path(folder), data, index, tokens)
+    for data, index, tokens in prompts:
+        workload = long_workload(folder, data, index, tokens)
         parts, generation = Sentences(workload.players), {"max_new_tokens": 40, "do_sample": False}
         settings = {
             "prompt_template": "{context}{query}",
@@ -109,4 +110,10 @@ def main(folder, model_id=DEFAULT_MODEL_ID, *numbers):
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    parser = argparse.ArgumentParser()
+    parser.add_argument("numbers", nargs="*", type=int)
+    parser.add_argument("--public", type=Path)
+    parser.add_argument("--model", default=DEFAULT_MODEL_ID)
+    asked = parser.parse_args()
+    offered = PUBLIC if asked.public else OWN
+    main(asked.public or OWN_FOLDER, [offered[one] for one in asked.numbers] or offered, asked.model)

@@ -1,12 +1,14 @@
 """Long prompts from a folder of questions, and the pass that they are timed in.
 
-FOLDER holds hotpot.json, wice.json and squad_long.json: lists of `question`, `answer`, `paragraphs` (each
-with `sentences`) and `gold` (paragraph, sentence) pairs. It is not in this repository.
+Each file is a list of `question`, `answer`, `paragraphs` (each with `sentences`) and `gold` (paragraph,
+sentence) pairs. bench/data/questions.json is model-written, and has 5,900 tokens. A FOLDER of public data
+holds hotpot.json, wice.json and squad_long.json, and is not in this repository.
 """
 
 import json
 import time
 from itertools import chain
+from pathlib import Path
 
 import apportion
 from apportion.backends.chat_tokenizer import ChatTokenizer
@@ -17,6 +19,7 @@ from apportion.schema.parsing import parse
 from apportion.schema.request import Request
 from bench.workloads import Workload
 
+OWN_FOLDER = Path(__file__).with_name("data")
 SYSTEM = "You are a helpful assistant. Answer in one sentence."
 
 
@@ -39,6 +42,8 @@ def long_workload(folder, data, index, tokens):
             chosen.append((place, text))
             seen.add(text)
             left -= len(count(f" {text}"))
+    if left > 0:
+        raise SystemExit(f"{data}.json has only {tokens - left} tokens")
     return Workload(
         SYSTEM, [text for _, text in sorted(chosen)], f"\n\nQuestion: {own['question']}", own["answer"]
     )
