@@ -4,15 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from apportion.games.aggregators import Floats, ShapleyAggregator
+from apportion.games.aggregators import Floats
 from apportion.games.estimator import Coalitions, Estimate, Evidence, Task
 from apportion.games.guided.discrepancy import Correction, FittedGuide, correct
 from apportion.games.surrogate import conclusion as surrogate
 from apportion.games.surrogate.conclusion import MOST_DESIGNED
 from apportion.games.surrogate.frame import frame_of
-from apportion.games.surrogate.ranking import top_k_probability
 from apportion.games.surrogate.threads import single_threaded
-from apportion.games.toolbox.intervals import REACH
 from apportion.games.toolbox.observed import observations
 from apportion.games.toolbox.unseen import Unseen
 
@@ -71,7 +69,4 @@ def conclude(task: Task, evidence: Evidence) -> Estimate:
     values, errors = guided.scale * guided.correction.values, guided.scale * guided.errors
     if not guided.scale:
         errors = np.full(task.n, Unseen(1.0, *known.shape).error())
-    if isinstance(task.aggregator, ShapleyAggregator):
-        values += (evidence.total - values.sum()) / task.n
-    intervals = np.column_stack([values - REACH * errors, values + REACH * errors])
-    return Estimate(values, errors, intervals, top_k_probability(values, errors, task.top_k))
+    return surrogate.ranked(task, evidence.total, values, errors)

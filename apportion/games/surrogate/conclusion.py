@@ -21,7 +21,7 @@ from apportion.games.surrogate.separable import Separable, separate
 from apportion.games.surrogate.threads import single_threaded
 from apportion.games.surrogate.tuner import trained_layers, tune
 from apportion.games.toolbox.interactions import strongest
-from apportion.games.toolbox.intervals import REACH
+from apportion.games.toolbox.intervals import REACH, with_errors
 from apportion.games.toolbox.least_squares import blocks
 from apportion.games.toolbox.observed import observations
 from apportion.games.toolbox.unions import unions_of
@@ -117,7 +117,7 @@ def _from_separable(task: Task, game: Separable, unseen: Unseen | None) -> Estim
     errors = np.full(task.n, np.hypot(game.error, unseen.error() if unseen else 0.0))
     pairs = np.full((task.n, task.n), crowd_index(task.aggregator, game.by_size))
     return replace(
-        _estimate(values, errors),
+        with_errors(values, errors),
         top_k_probability=_shared_by_equals(top_k_probability(values, errors, task.top_k), values, game.error)
         if unseen
         else top_k_shares(values, task.top_k, game.error),
@@ -145,19 +145,18 @@ def _from_surrogate(task: Task, evidence: Evidence, surrogate: Surrogate, unseen
         shift, errors = corrected(task, sampled, surrogate.mean, errors)
         values = values + shift
     values, errors = scale * values, np.hypot(scale * errors, unseen.error() if unseen else 0.0)
+    estimate = ranked(task, evidence.total, values, errors)
+    if not scale:
+        estimate = replace(estimate, top_k_probability=top_k_shares(estimate.values, task.top_k, 0))
+    return replace(estimate, interactions=surrogate.pairs(task) if task.interactions else None)
+
+
+def ranked(task: Task, total: float, values: Floats, errors: Floats) -> Estimate:
+    """A process's values with their intervals and ranks. Shapley values are shifted to sum to the total."""
     if isinstance(task.aggregator, ShapleyAggregator):
-        values += (evidence.total - values.sum()) / task.n
-    return replace(
-        _estimate(values, errors),
-        top_k_probability=top_k_probability(values, errors, task.top_k)
-        if scale
-        else top_k_shares(values, task.top_k, 0),
-        interactions=surrogate.pairs(task) if task.interactions else None,
-    )
-
-
-def _estimate(values: Floats, errors: Floats) -> Estimate:
-    return Estimate(values, errors, np.column_stack([values - REACH * errors, values + REACH * errors]))
+        values = values + (total - values.sum()) / task.n
+    chances = top_k_probability(values, errors, task.top_k)
+    return replace(with_errors(values, errors), top_k_probability=chances)
 
 
 def _stopped(task: Task, estimate: Estimate) -> Estimate:

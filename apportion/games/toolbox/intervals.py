@@ -11,6 +11,10 @@ REACH = 1.96
 """Standard errors in half an interval, where they were not estimated from a few samples."""
 
 
+def with_errors(values: Floats, errors: Floats) -> Estimate:
+    return Estimate(values, errors, np.column_stack([values - REACH * errors, values + REACH * errors]))
+
+
 def with_intervals(values: Floats, variances: Floats, freedom: Floats | float) -> Estimate:
     """Student intervals, for variances that were estimated with these degrees of freedom."""
     errors = np.sqrt(np.maximum(variances, 0.0))
