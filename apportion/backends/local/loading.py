@@ -1,18 +1,34 @@
 """Load a declared model's weights, quietly and without running any code that came with them."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
 
 from apportion.backends.declarations import TransformersModel
+from apportion.backends.model_files import folder_digest
 from apportion.errors import BackendError
 
 
-def load_model(declaration: TransformersModel, commit: str | None) -> Any:
+@contextmanager
+def loading(declaration: TransformersModel) -> Iterator[None]:
+    """Around the reading of a model's files."""
     library: Any = transformers
     library.logging.set_verbosity_error()
     library.logging.disable_progress_bar()
+    try:
+        yield
+    except (ImportError, OSError, RuntimeError, ValueError) as error:
+        raise BackendError(f"Cannot load {declaration.model_id}: {error}") from error
+
+
+def load_model(declaration: TransformersModel, commit: str | None) -> Any:
+    """A causal language model."""
+    library: Any = transformers
     config = library.AutoConfig.from_pretrained(
         declaration.model_id, revision=commit, trust_remote_code=False
     )
@@ -20,7 +36,14 @@ def load_model(declaration: TransformersModel, commit: str | None) -> Any:
         raise BackendError(
             "it is a masked model, not a language model that continues text; declare a causal one"
         )
-    model, report = library.AutoModelForCausalLM.from_pretrained(
+    model = load_pretrained(declaration, commit, "AutoModelForCausalLM")
+    # Greedy means the likeliest token: the publisher's sampling settings and penalties do not apply.
+    model.generation_config = library.GenerationConfig(eos_token_id=model.generation_config.eos_token_id)
+    return model
+
+
+def load_pretrained(declaration: TransformersModel, commit: str | None, auto_class: str) -> Any:
+    model, report = getattr(transformers, auto_class).from_pretrained(
         declaration.model_id,
         revision=commit,
         dtype=getattr(torch, declaration.dtype),
@@ -32,12 +55,20 @@ def load_model(declaration: TransformersModel, commit: str | None) -> Any:
         raise BackendError(
             f"{declaration.model_id} lacks {len(missing)} of its weights, such as {missing[0]}."
         )
-    # Greedy means the likeliest token: the publisher's sampling settings and penalties do not apply.
-    model.generation_config = library.GenerationConfig(eos_token_id=model.generation_config.eos_token_id)
     # Once it has freed a block this large, glibc reuses smaller ones and stops mapping new pages for each.
     torch.empty(31 << 20, dtype=torch.uint8)
     automatic = "cuda" if torch.cuda.is_available() else "cpu"
     return model.requires_grad_(False).to(automatic if declaration.device == "auto" else declaration.device)
+
+
+def description(declaration: TransformersModel, commit: str | None, model: Any) -> dict[str, Any]:
+    """For the manifest."""
+    return {
+        "revision": commit or folder_digest(Path(declaration.model_id)),
+        "dtype": declaration.dtype,
+        "device": str(model.device),
+        "libraries": {name: version(name) for name in ("torch", "transformers", "tokenizers", "jinja2")},
+    }
 
 
 def _reads_both_ways(config: Any) -> bool:

@@ -1,21 +1,30 @@
 """The plain path: transformers' own forward pass and `generate`, right for any causal model."""
 
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import groupby
 from threading import Event
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from apportion.backends.base import Stream
-from apportion.backends.local.runner import Completion, Decoding, Query, Working
+from apportion.backends.local.batches import by_length
+from apportion.backends.local.pacing import Background
+from apportion.backends.local.runner import Completion, Decoding, Query
 
-T = TypeVar("T")
 
-BATCH_TOKENS = 1024
+def tiles(states: Tensor) -> Iterator[Tensor]:
+    return (tile.to(torch.float32, copy=True) for tile in torch.split(states, 4096, dim=1))
+
+
+def until_stopped(tokens: Tensor, logprobs: Tensor, decoding: Decoding) -> list[Completion]:
+    """Each row of a batch, which goes on until its last answer ends."""
+    completions = []
+    for row, own in zip(tokens.tolist(), logprobs.tolist(), strict=True):
+        length = next((place + 1 for place, token in enumerate(row) if token in decoding.stops), len(row))
+        completions.append(Completion(row[:length], own[:length] if decoding.logprobs else []))
+    return completions
 
 
 class PlainRunner:
@@ -23,14 +32,12 @@ class PlainRunner:
 
     def __init__(self, model: Any) -> None:
         self._model = model
-        # A forward pass cannot yield, so it runs in a thread while the caller is kept informed.
-        self._thread = ThreadPoolExecutor(1)
+        self._await = Background()
 
-    def logits(self, states: Tensor) -> Iterator[Tensor]:
-        return (tile.to(torch.float32, copy=True) for tile in torch.split(states, 4096, dim=1))
+    logits = staticmethod(tiles)
 
     def states(self, queries: Sequence[Query]) -> Stream[Tensor]:
-        for batch in _batches([query.tokens for query in queries], 0):
+        for batch in by_length([len(query.tokens) for query in queries]):
             wanted = max(queries[number].wanted for number in batch)
             tokens = torch.tensor([queries[number].tokens for number in batch], device=self._model.device)
             output = yield from self._await(
@@ -41,7 +48,7 @@ class PlainRunner:
     def complete(self, prompts: Sequence[list[int]], decoding: Decoding) -> Stream[Completion]:
         abandoned = Event()
         try:
-            for batch in _batches(prompts, decoding.max_new_tokens):
+            for batch in by_length([len(prompt) + decoding.max_new_tokens for prompt in prompts]):
                 work = partial(self._generate, [prompts[number] for number in batch], decoding, abandoned)
                 yield list(zip(batch, (yield from self._await(work)), strict=True))
         finally:
@@ -64,23 +71,4 @@ class PlainRunner:
             logits_processor=[record],
             stopping_criteria=[lambda *_, **__: abandoned.is_set()],
         )
-        completions = []
-        for row, logprobs in zip(
-            written[:, tokens.shape[1] :].tolist(), torch.stack(steps).T.tolist(), strict=True
-        ):
-            length = next((place + 1 for place, token in enumerate(row) if token in decoding.stops), len(row))
-            completions.append(Completion(row[:length], logprobs[:length] if decoding.logprobs else []))
-        return completions
-
-    def _await(self, work: Callable[[], T]) -> Working[T]:
-        future = self._thread.submit(torch.inference_mode()(work))
-        while not wait([future], timeout=0.25).done:
-            yield []
-        return future.result()
-
-
-def _batches(sequences: Sequence[list[int]], growth: int) -> Iterator[list[int]]:
-    by_length = sorted(range(len(sequences)), key=lambda number: len(sequences[number]))
-    for length, group in groupby(by_length, lambda number: len(sequences[number])):
-        numbers, size = list(group), max(1, BATCH_TOKENS // (length + growth))
-        yield from (numbers[start : start + size] for start in range(0, len(numbers), size))
+        return until_stopped(written[:, tokens.shape[1] :], torch.stack(steps).T, decoding)
