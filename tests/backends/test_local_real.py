@@ -41,7 +41,7 @@ def test_scores_and_answers_are_those_of_transformers(model):
 
 def test_a_draft_saves_passes_and_never_changes_an_answer(model, monkeypatch):
     # With no pause between heartbeats, chunks count the work done.
-    monkeypatch.setattr(local, "HEARTBEAT_SECONDS", -1)
+    monkeypatch.setattr("apportion.backends.local.pacing.HEARTBEAT_SECONDS", -1)
     unaided = list(model.generate(PROMPTS[:2], 10, logprobs=True))
     expected = collect(unaided)
     right = expected[0].text
