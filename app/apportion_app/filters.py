@@ -40,6 +40,7 @@ class FilterQuery(BaseModel):
         max_length=32,
         description="`key=value`; needs the scope `read`. Repeat it to ask for several, the rarest first.",
     )
+    study: JobId | None = Field(None, description="A study's id. It finds the members.")
 
     def filter(self, caller: Caller, *, finished_only: bool = False) -> Filter:
         # What a search finds would tell what this key may not read.
@@ -51,7 +52,8 @@ class FilterQuery(BaseModel):
         if len(metadata) < len(set(self.metadata)):
             raise RequestError("metadata", "a job has one value for each key; ask for one")
         times = _seconds(self.created_from), _seconds(self.created_before)
-        return Filter(self.status, self.model, self.estimand, self.estimator, *times, metadata, finished_only)
+        category = self.status, self.model, self.estimand, self.estimator
+        return Filter(*category, *times, metadata, finished_only, self.study)
 
 
 class PageQuery(FilterQuery):

@@ -26,6 +26,14 @@ class JobError(TypedDict):
     message: str | None
 
 
+class Membership(TypedDict):
+    """`index` counts the study's snapshots from 0. `round` is 0 for a member; later ones check the cut."""
+
+    id: str
+    index: int
+    round: int
+
+
 class JobView(TypedDict):
     """`metadata` is null without the scope `read`. Times are RFC 3339, in UTC.
 
@@ -45,6 +53,7 @@ class JobView(TypedDict):
     erased_at: str | None
     error: JobError | None
     parent_id: str | None
+    study: Membership | None
     on_hold: bool
     metadata: dict[str, Scalar] | None
     damage: NotRequired[str]
@@ -55,6 +64,9 @@ def view(job: Job, caller: Caller) -> JobView:
     error: JobError | None = None
     if job.error_code:
         error = {"code": job.error_code, "message": job.read_error() if sees_text else None}
+    study: Membership | None = None
+    if job.study_id:
+        study = {"id": job.study_id, "index": job.study_index or 0, "round": job.study_round or 0}
     return {
         "id": job.id,
         "status": job.status,
@@ -69,6 +81,7 @@ def view(job: Job, caller: Caller) -> JobView:
         "erased_at": timestamp(job.erased_at),
         "error": error,
         "parent_id": job.parent_id,
+        "study": study,
         "on_hold": bool(job.on_hold),
         "metadata": job.read_metadata() if sees_text else None,
     }

@@ -1,5 +1,6 @@
 """Reading a job and what is stored with it."""
 
+import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from io import BytesIO
@@ -46,6 +47,11 @@ class Job(NamedTuple):
     metadata: bytes | None = None
     manifest_position: int | None = None
     erasure_position: int | None = None
+    study_id: str | None = None
+    study_index: int | None = None
+    """Of its snapshot in the study, from 0."""
+    study_round: int | None = None
+    """0 for a member. A job of a later round checks the study's cut on the member that is its parent."""
     secret_bytes: bytes | None = None
 
     @property
@@ -78,9 +84,16 @@ def id_prefix(seconds: float) -> str:
     return f"{min(max(round(seconds * 1e6), 0), 16**14 - 1):014x}"
 
 
+def new_id(seconds: float) -> str:
+    return id_prefix(seconds) + os.urandom(9).hex()
+
+
+def may_be_id(text: str) -> bool:
+    return text.isascii() and text.isalnum()
+
+
 def find_job(connection: Connection, tenant: str, job_id: str) -> Job:
-    well_formed = job_id.isascii() and job_id.isalnum()
-    if well_formed and (row := connection.execute(_BY_ID, {"tenant": tenant, "id": job_id}).first()):
+    if may_be_id(job_id) and (row := connection.execute(_BY_ID, {"tenant": tenant, "id": job_id}).first()):
         return Job._make(row)
     raise NotFound("there is no job with this id")
 

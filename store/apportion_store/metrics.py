@@ -12,6 +12,7 @@ from sqlalchemy import Connection, func, select
 
 from apportion_store.core import Store
 from apportion_store.jobs import Job
+from apportion_store.queue.line import WITHHELD
 from apportion_store.tables import deliveries, jobs, line, totals
 
 # Stored totals refer to these by position.
@@ -43,9 +44,8 @@ def collect(store: Store) -> Iterator[Metric]:
 def _unfinished(connection: Connection, models: list[str]) -> Iterator[Metric]:
     oldest = func.min(jobs.c.created_at).filter(line.c.lease_until.is_(None))
     by_queue = select(line.c.queue, func.count(), func.count(line.c.lease_until), oldest)
-    rows = connection.execute(
-        by_queue.join_from(line, jobs, line.c.number == jobs.c.number).group_by(line.c.queue)
-    )
+    in_line = by_queue.join_from(line, jobs, line.c.number == jobs.c.number).group_by(line.c.queue)
+    rows = connection.execute(in_line.where(line.c.lease_until.is_distinct_from(WITHHELD)))
     depth = GaugeMetricFamily("apportion_queue_depth", "Jobs waiting.", labels=["model"])
     age = GaugeMetricFamily("apportion_queue_age_seconds", "Of the oldest job waiting.", labels=["model"])
     running = GaugeMetricFamily("apportion_jobs_running", "Jobs that a worker has.", labels=["model"])

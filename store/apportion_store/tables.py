@@ -23,9 +23,12 @@ Serial = BigInteger().with_variant(Integer, "sqlite")
 _ENCRYPTED = {"encrypted": True}
 
 
+def _where(name: str, condition: str, *columns: str) -> Index:
+    return Index(name, *columns, sqlite_where=text(condition), postgresql_where=text(condition))
+
+
 def _where_set(name: str, column: str) -> Index:
-    condition = text(f"{column} IS NOT NULL")
-    return Index(name, column, sqlite_where=condition, postgresql_where=condition)
+    return _where(name, f"{column} IS NOT NULL", column)
 
 
 class _Tenants(TypedColumns):
@@ -115,6 +118,9 @@ class _Jobs(_OfAJob):
     category: Named[str | None] = Column(
         Text, Computed("status || ' ' || estimand || ' ' || estimator || ' ' || model", True)
     )
+    study_id: Named[str | None] = Column(Text)
+    study_index: Named[int | None]
+    study_round: Named[int | None]
 
 
 jobs = Table(
@@ -124,7 +130,51 @@ jobs = Table(
     Index("jobs_by_id", "tenant", "id", unique=True),
     Index("jobs_by_category", "tenant", "category", "id"),
     _where_set("jobs_by_parent", "parent_id"),
+    _where("jobs_by_study", "study_id IS NOT NULL", "tenant", "study_id", "study_round", "id"),
 )
+
+
+class _Studies(TypedColumns):
+    """`studies.records.Study` describes the columns. `number` is that of its row in `job_secrets`."""
+
+    number: Named[int] = Column(Serial, primary_key=True, autoincrement=False)
+    id: Named[str] = Column(Text, unique=True)
+    tenant: Named[str] = Column(Text)
+    key_id: Named[str] = Column(Text)
+    status: Named[str] = Column(Text)
+    created_at: Named[float]
+    finished_at: Named[float | None]
+    deadline_at: Named[float | None]
+    erased_at: Named[float | None]
+    staged_at: Named[float | None]
+    webhook: Named[str | None] = Column(Text)
+    error_code: Named[str | None] = Column(Text)
+    kept: Named[int] = Column(server_default="0")
+    round: Named[int] = Column(server_default="0")
+    idempotency: Named[bytes | None]
+    body_digest: Named[bytes | None] = Column(info=_ENCRYPTED)
+    metadata: Named[bytes | None] = Column(info=_ENCRYPTED)
+
+
+studies = Table(
+    "studies",
+    schema,
+    _Studies,
+    Index("studies_by_id", "tenant", "id"),
+    _where_set("studies_by_key", "idempotency"),
+    _where("studies_unfinished", "finished_at IS NULL", "number"),
+)
+
+
+class _Findings(TypedColumns):
+    """How far the check of a study's cut has come, and a copy of its summary."""
+
+    study_id: Named[str] = Column(Text, primary_key=True)
+    inquiry: Named[bytes | None] = Column(info=_ENCRYPTED)
+    summary: Named[bytes | None] = Column(info=_ENCRYPTED)
+
+
+findings = Table("findings", schema, _Findings)
 
 
 class _Contents(_OfAJob):
@@ -170,6 +220,7 @@ class _Line(_OfAJob):
     lease_until: Named[float | None]
     suspected: Named[bool] = Column(server_default=false())
     deadline_at: Named[float | None]
+    study_id: Named[str | None] = Column(Text)
 
 
 line = Table(
@@ -180,6 +231,7 @@ line = Table(
     Index("line_by_tenant", "queue", "tenant", "turn"),
     _where_set("line_by_lease", "lease_until"),
     _where_set("line_by_deadline", "deadline_at"),
+    _where("line_by_study", "study_id IS NOT NULL", "study_id", "turn"),
 )
 
 

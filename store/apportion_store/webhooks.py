@@ -1,4 +1,4 @@
-"""Standard Webhooks. A delivery is committed with its job's final state, and deleted once it is accepted."""
+"""Standard Webhooks. A delivery is committed with the final state, and deleted once it is accepted."""
 
 import json
 import logging
@@ -16,6 +16,7 @@ from apportion.backends.server_errors import requested_wait
 from apportion_store.core import Store
 from apportion_store.errors import SetupError
 from apportion_store.jobs import Job
+from apportion_store.studies.records import Study
 from apportion_store.tables import deliveries
 from apportion_store.times import timestamp
 
@@ -25,13 +26,14 @@ TIMEOUT_SECONDS = 10
 RETRY_SECONDS = (1, 2, 5, 10, 30, 60, 300, 1800, 7200, 18_000, 36_000, 86_400, 86_400)
 
 
-def schedule(connection: Connection, job: Job) -> None:
-    if job.webhook:
-        data = {"id": job.id, "status": job.status, "error_code": job.error_code}
-        event = {"type": f"job.{job.status}", "timestamp": timestamp(job.finished_at), "data": data}
+def schedule(connection: Connection, ended: Job | Study) -> None:
+    if ended.webhook:
+        kind = "study" if isinstance(ended, Study) else "job"
+        data = {"id": ended.id, "status": ended.status, "error_code": ended.error_code}
+        event = {"type": f"{kind}.{ended.status}", "timestamp": timestamp(ended.finished_at), "data": data}
         delivery = {
-            "job_id": job.id,
-            "webhook": job.webhook,
+            "job_id": ended.id,
+            "webhook": ended.webhook,
             "body": json.dumps(event),
             "due_at": time.time(),
         }

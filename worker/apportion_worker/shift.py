@@ -174,6 +174,7 @@ class Shift:
         return elapsed >= self._length and (another_run_waits() or self._someone_waits())
 
     def _someone_waits(self) -> bool:
+        job = self._attempt.job
         with suppress(Unavailable):
-            return someone_waits(self._store.database, self._queues, self._attempt.job.tenant)
+            return someone_waits(self._store.database, self._queues, job.tenant, job.study_id)
         return False

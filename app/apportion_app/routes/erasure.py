@@ -32,7 +32,7 @@ class AccessEntry(BaseModel):
     at: str | None
     key_id: str | None = Field(description="Null when the retention period erased the job.")
     action: Action
-    job_id: str
+    job_id: str = Field(description="A study's id, if the study was erased or its summary read.")
 
 
 class AccessPage(BaseModel):

@@ -12,7 +12,7 @@ from apportion_app.filters import FilterQuery
 from apportion_app.problems import problems
 from apportion_app.responses import JSON_LINES, download, streamed
 from apportion_app.spreadsheets import csv_pieces
-from apportion_app.views import DamagedRecord, listed
+from apportion_app.views import DamagedRecord, JobView, listed
 from apportion_store.archive.access import log_access
 from apportion_store.archive.manifests import read_manifests
 from apportion_store.archive.search import pages
@@ -40,6 +40,8 @@ _VALUE_COLUMNS = [
     *("job_id", "estimand", "estimator", "player", "text", "name", "role", "message_index", "start", "end"),
     *("value", "low", "high"),
 ]
+# They follow `damage`, so that no column moves for a program that counts them.
+_ADDED_COLUMNS = {"values": ["model", "value_fn", "metadata"]}
 
 
 class ExportQuery(FilterQuery):
@@ -83,7 +85,8 @@ def _values(call: Call, found: Iterable[list[Job]]) -> Iterator[Sequence[Mapping
         log_access(call.store, call.caller, "export", readable)
         for job in readable:
             try:
-                yield _player_rows(job, json.loads(read_part(call.store, job, "result")))
+                result = json.loads(read_part(call.store, job, "result"))
+                yield _player_rows(listed(job, call.caller), result)
             except Erased:
                 continue
             except (Damaged, ValueError, LookupError, TypeError):
@@ -92,8 +95,9 @@ def _values(call: Call, found: Iterable[list[Job]]) -> Iterator[Sequence[Mapping
                 ]
 
 
-def _player_rows(job: Job, result: dict[str, Any]) -> list[dict[str, Any]]:
-    about = {"job_id": job.id, "estimand": result["estimand"], "estimator": result["estimator"]}
+def _player_rows(job: JobView, result: dict[str, Any]) -> list[dict[str, Any]]:
+    about = {"job_id": job["id"], "estimand": result["estimand"], "estimator": result["estimator"]}
+    about |= {"model": job["model"], "value_fn": result["value_fn"], "metadata": job["metadata"]}
     intervals = result["intervals"] or [(None, None)] * len(result["values"])
     players = zip(result["labels"], result["values"], intervals, strict=True)
     return [
@@ -111,6 +115,11 @@ def _stream(
 ) -> Response:
     headers = {"Content-Disposition": f'attachment; filename="{name}.{query.format}"'}
     if query.format == "csv":
-        return streamed(call, csv_pieces([*columns, "damage"], batches), "text/csv", headers)
+        return streamed(
+            call,
+            csv_pieces([*columns, "damage", *_ADDED_COLUMNS.get(name, ())], batches),
+            "text/csv",
+            headers,
+        )
     lines = (b"".join(to_json(row) + b"\n" for row in rows) for rows in batches)
     return streamed(call, lines, JSON_LINES, headers)

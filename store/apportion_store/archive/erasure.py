@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import takewhile
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, exists
 
 from apportion.schema.snapshot import Scalar
 from apportion_store.archive.access import record_access
@@ -19,11 +19,27 @@ from apportion_store.jobs import JOBS, Job, job_by_number, update_job
 from apportion_store.keys import Caller
 from apportion_store.queue.ending import cancel
 from apportion_store.secret import ERASED_SECRET
-from apportion_store.tables import contents, job_secrets, jobs, ledger_chunks, tags
+from apportion_store.studies.ending import stop_study
+from apportion_store.studies.records import Study, every_job, find_study, in_round
+from apportion_store.tables import (
+    contents,
+    findings,
+    job_secrets,
+    jobs,
+    ledger_chunks,
+    studies,
+    tags,
+    tenants,
+)
 from apportion_store.tenants import lock_tenant
 from apportion_store.times import timestamp
 
-_UNERASED = JOBS.join(contents, contents.c.number == jobs.c.number).order_by(contents.c.number)
+# The members of a study that is not accepted yet belong to no tenant.
+_UNERASED = (
+    JOBS.join(contents, contents.c.number == jobs.c.number)
+    .where(exists().where(tenants.c.name == jobs.c.tenant))
+    .order_by(contents.c.number)
+)
 
 
 @dataclass
@@ -38,6 +54,24 @@ def erase_job(store: Store, caller: Caller, job: Job) -> None:
     if _erase(store, job, caller.key_id, all_or_none=True).held:
         raise OnHold("this job, or one derived from it, is under a legal hold; an admin must lift it first")
     store.database.scrub()
+
+
+def erase_study(store: Store, caller: Caller, study: Study) -> None:
+    """Each member in turn, and with the last the study's own text."""
+    refusal = OnHold(
+        "a job of this study, or one derived from it, is under a legal hold; an admin must lift it"
+    )
+    members = in_round(study, 0) & jobs.c.erased_at.is_(None)
+    for member in every_job(store, members):
+        with store.database.read() as connection:
+            if any(one.on_hold for one in _family(connection, member)):
+                raise refusal
+    stop_study(store, study)
+    held = [bool(_erase(store, member, caller.key_id).held) for member in every_job(store, members)]
+    store.database.scrub()
+    # A hold was placed meanwhile.
+    if any(held):
+        raise refusal
 
 
 def erase_matching(store: Store, caller: Caller, metadata: Mapping[str, Scalar]) -> Report:
@@ -133,10 +167,30 @@ def _destroy(store: Store, connection: Connection, job: Job, key_id: str | None)
     # A built-in model goes by the name that the caller gave it.
     without_text = {"metadata": None, "error_message": None, "model": job.queue}
     update_job(connection, job.number, erased_at=now, erasure_position=position, **without_text)
-    connection.execute(
-        job_secrets.update().where(job_secrets.c.number == job.number).values(secret=ERASED_SECRET)
-    )
+    _overwrite_secret(connection, job.number)
     connection.execute(contents.delete().where(contents.c.number == job.number))
     connection.execute(ledger_chunks.delete().where(ledger_chunks.c.number == job.number))
     connection.execute(tags.delete().where(tags.c.job_id == job.id))
     record_access(connection, key_id, "erase", [job])
+    if job.study_id and job.study_round == 0:
+        _leave_study(connection, find_study(connection, job.tenant, job.study_id), key_id)
+
+
+def _leave_study(connection: Connection, study: Study, key_id: str | None) -> None:
+    """Each member has its study's metadata, so an erasure by that reaches all of them, and the study."""
+    row, found = studies.update().where(studies.c.id == study.id), findings.c.study_id == study.id
+    connection.execute(row.values(kept=study.kept - 1))
+    connection.execute(findings.update().where(found).values(summary=None))
+    if study.kept == 1:
+        connection.execute(
+            row.values(erased_at=time.time(), metadata=None, idempotency=None, body_digest=None)
+        )
+        connection.execute(findings.delete().where(found))
+        _overwrite_secret(connection, study.number)
+        record_access(connection, key_id, "erase", [study])
+
+
+def _overwrite_secret(connection: Connection, number: int) -> None:
+    connection.execute(
+        job_secrets.update().where(job_secrets.c.number == number).values(secret=ERASED_SECRET)
+    )

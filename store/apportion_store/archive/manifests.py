@@ -55,6 +55,7 @@ class Manifest(Provenance):
     tenant: str
     key_id: str = Field(description="The API key that submitted the job.")
     parent_id: str | None = Field(description="The job whose ledger this one started from.")
+    study_id: str | None = Field(None, description="Absent from manifests before 0.3.0.")
     status: FinalStatus
     error: ManifestError | None
     created_at: str
@@ -83,6 +84,7 @@ def job_facts(job: Job) -> Json:
         "tenant": job.tenant,
         "key_id": job.key_id,
         "parent_id": job.parent_id,
+        "study_id": job.study_id,
         "status": job.status,
         "created_at": timestamp(job.created_at),
         "started_at": timestamp(job.started_at),

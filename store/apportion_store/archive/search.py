@@ -25,6 +25,8 @@ class Filter:
     created_before: float | None = None
     metadata: Mapping[str, Any] = field(default_factory=dict)
     finished_only: bool = False
+    study_id: str | None = None
+    """Its members, without the jobs that check its cut."""
 
     def admits(self, category: str) -> bool:
         status, estimand, estimator, model = category.split(" ", 3)
@@ -62,14 +64,17 @@ def search(store: Store, tenant: str, wanted: Filter, cursor: str | None = None,
     before = "g" if wanted.created_before is None else id_prefix(wanted.created_before)
     window = _Window(tenant, id_prefix(wanted.created_from or 0), min(before, cursor or before), limit + 1)
     query = JOBS.where(jobs.c.finished_at.is_not(None)) if wanted.finished_only else JOBS
+    if wanted.study_id:
+        query = query.where(jobs.c.study_id == wanted.study_id, jobs.c.study_round == 0)
     with store.database.read() as connection:
         categories = None
         if (wanted.status, wanted.model, wanted.estimand, wanted.estimator) != (None,) * 4:
             categories = [category for category in _categories(connection, tenant) if wanted.admits(category)]
         if categories == []:
             return Page([], None)
+        if categories and (wanted.metadata or wanted.study_id):
+            query, categories = query.where(jobs.c.category.in_(categories)), None
         if wanted.metadata:
-            query = query.where(jobs.c.category.in_(categories)) if categories else query
             queries = [window.of(one, tags.c.job_id) for one in _having(query, tenant, wanted.metadata)]
         elif categories:
             queries = [query.where(jobs.c.number.in_(_in_categories(connection, categories, window)))]

@@ -9,7 +9,7 @@ from sqlalchemy.sql.dml import ReturningUpdate
 from apportion_store.core import Store
 from apportion_store.errors import Fenced
 from apportion_store.jobs import Job, job_by_number, read_ledger, split_lines, update_job
-from apportion_store.queue.line import claimable, next_turn, pause
+from apportion_store.queue.line import claimable, next_turn, pause, unpark_next
 from apportion_store.tables import ledger_chunks, line
 
 
@@ -92,6 +92,8 @@ def claim(store: Store, number: int) -> Attempt | None:
         job = job_by_number(connection, number)
         job = job._replace(status="running", started_at=job.started_at or time.time())
         update_job(connection, number, status=job.status, started_at=job.started_at)
+        if job.study_id:
+            unpark_next(connection, job.study_id)
     return Attempt(store, job, attempt)
 
 

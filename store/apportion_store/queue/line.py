@@ -1,4 +1,8 @@
-"""The order in which a model's jobs run: tenants take turns, and each keeps its own order."""
+"""The order in which a model's jobs run: tenants take turns, and each keeps its own order.
+
+A study stands in its tenant's order with one job at a time. The rest are parked behind everybody's jobs,
+where workers that have nothing else to do still find them.
+"""
 
 from sqlalchemy import ColumnElement, Connection, Select, bindparam, exists, select
 
@@ -7,9 +11,14 @@ from apportion_store.tables import jobs, line, pauses
 
 # Between one tenant's jobs, which leaves room for a newcomer.
 STEP = 2
+PARKED = 2**60
+"""The first turn of parked jobs."""
+WITHHELD = 1e12
+"""A lease that never lapses, of a job whose study is not accepted yet, or is being canceled."""
 _WAITING = line.c.lease_until.is_(None)
+_UNPARKED = line.c.turn < PARKED
 # Built once, because every submission runs it.
-_TURNS = select(line.c.turn).where(line.c.queue == bindparam("queue")).limit(1)
+_TURNS = select(line.c.turn).where(line.c.queue == bindparam("queue"), _UNPARKED).limit(1)
 _ENDS = select(
     _TURNS.where(_WAITING).order_by(line.c.turn).scalar_subquery(),
     _TURNS.where(line.c.tenant == bindparam("tenant")).order_by(line.c.turn.desc()).scalar_subquery(),
@@ -20,6 +29,16 @@ def next_turn(connection: Connection, queue: str, tenant: str) -> int:
     """Behind the tenant's own jobs. A tenant with none comes second in line, however long the line is."""
     head, own_last = connection.execute(_ENDS, {"queue": queue, "tenant": tenant}).one()
     return max((head or 0) + 1, (own_last or 0) + STEP)
+
+
+def unpark_next(connection: Connection, study_id: str) -> None:
+    """Give the study's next job a turn, unless one of its jobs is waiting with one."""
+    first = select(line.c.number, line.c.queue, line.c.tenant, line.c.turn).order_by(line.c.turn).limit(1)
+    # A row that is locked is being claimed.
+    waiting = first.where(line.c.study_id == study_id, _WAITING).with_for_update(skip_locked=True)
+    if (job := connection.execute(waiting).first()) and job.turn >= PARKED:
+        turn = next_turn(connection, job.queue, job.tenant)
+        connection.execute(line.update().where(line.c.number == job.number).values(turn=turn))
 
 
 def claimable(database: Database) -> ColumnElement[bool]:
@@ -59,9 +78,15 @@ def queues_in_use(connection: Connection) -> set[str]:
     return set(connection.scalars(select(line.c.queue).distinct()))
 
 
-def someone_waits(database: Database, queues: list[str], tenant: str) -> bool:
-    """Is there a job to make way for? A tenant's jobs that have all had a turn run to their ends instead."""
-    rival = (line.c.tenant != tenant) | (line.c.attempt == 0)
+def someone_waits(database: Database, queues: list[str], tenant: str, study_id: str | None = None) -> bool:
+    """Is there a job to make way for?
+
+    A tenant's jobs that have all had a turn run to their ends instead, and so do the jobs of one study.
+    """
+    newcomer = line.c.attempt == 0
+    if study_id:
+        newcomer &= line.c.study_id.is_distinct_from(study_id)
+    rival = _UNPARKED & ((line.c.tenant != tenant) | newcomer)
     with database.read() as connection:
         awake = set(queues) - set(connection.scalars(_resting(database)))
         return bool(connection.scalar(select(exists().where(line.c.queue.in_(awake), _WAITING, rival))))

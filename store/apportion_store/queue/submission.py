@@ -13,9 +13,10 @@ from sqlalchemy import Connection, TableClause
 from apportion.errors import RequestError
 from apportion.schema.result import PlanSummary
 from apportion_store.core import Store
-from apportion_store.errors import Backlog, Erased, Refusal
-from apportion_store.jobs import Job, find_job, id_prefix
+from apportion_store.errors import Erased, Refusal
+from apportion_store.jobs import Job, find_job, new_id
 from apportion_store.keys import Caller
+from apportion_store.queue.admission import admit
 from apportion_store.queue.line import STEP, next_turn
 from apportion_store.queue.retries import Idempotency, first_job
 from apportion_store.secret import SECRET_BYTES, Secret
@@ -52,51 +53,48 @@ def submit(store: Store, submissions: Sequence[Submission]) -> list[Job | Refusa
     rows: Rows = defaultdict(list)
     with store.database.write() as connection:
         names = sorted({submission.caller.tenant for submission in submissions})
-        unfinished = {name: lock_tenant(connection, name).unfinished for name in names}
+        tenants = {name: lock_tenant(connection, name) for name in names}
         for submission in submissions:
             tenant = submission.caller.tenant
             try:
                 job = None
                 if submission.idempotency:
                     # The first job may be in this very batch.
-                    _insert(connection, rows)
+                    insert_rows(connection, rows)
                     job = first_job(connection, submission.idempotency)
                 if job is None:
-                    _check_admissible(
-                        connection, submission, store.settings.max_unfinished_jobs, unfinished[tenant]
-                    )
+                    if submission.parent_id and find_job(connection, tenant, submission.parent_id).erased_at:
+                        raise Erased
+                    tenants[tenant] = admit(store, tenants[tenant], 1)
                     place = submission.queue, tenant
                     turns[place] = turns[place] + STEP if place in turns else next_turn(connection, *place)
-                    job = _new_job(connection, submission, turns[place], rows)
-                    unfinished[tenant] += 1
+                    job = new_job(connection, submission, rows, {"turn": turns[place]})
                 outcomes.append(job)
             except (Refusal, RequestError) as refusal:
                 outcomes.append(refusal)
-        _insert(connection, rows)
+        insert_rows(connection, rows)
         for name in names:
-            update_tenant(connection, name, unfinished=unfinished[name])
+            update_tenant(connection, name, unfinished=tenants[name].unfinished)
     return outcomes
 
 
-def _check_admissible(connection: Connection, submission: Submission, limit: int, unfinished: int) -> None:
-    if unfinished >= limit:
-        raise Backlog(f"you have {unfinished} unfinished jobs, which is the limit; wait, or cancel some")
-    if (
-        submission.parent_id
-        and find_job(connection, submission.caller.tenant, submission.parent_id).erased_at
-    ):
-        raise Erased
+def new_secret(connection: Connection) -> tuple[int, bytes]:
+    """With its number, which becomes that of its job or study."""
+    secret = os.urandom(SECRET_BYTES)
+    return connection.execute(_NEW_SECRET, {"secret": secret}).scalar_one(), secret
 
 
-def _new_job(connection: Connection, submission: Submission, turn: int, rows: Rows) -> Job:
+def new_job(
+    connection: Connection, submission: Submission, rows: Rows, place: dict[str, Any], **columns: object
+) -> Job:
+    """Add the job to `rows`. `place` holds columns of `line`, and `columns` further ones of `jobs`."""
     tenant, metadata, plan = submission.caller.tenant, submission.metadata, submission.plan
     now = round(time.time(), 6)
-    secret_bytes = os.urandom(SECRET_BYTES)
+    number, secret_bytes = new_secret(connection)
     secret = Secret(secret_bytes)
-    number = connection.scalar(_NEW_SECRET, {"secret": secret_bytes})
     row: dict[str, Any] = {
         "number": number,
-        "id": id_prefix(now) + os.urandom(9).hex(),
+        "id": new_id(now),
         "tenant": tenant,
         "key_id": submission.caller.key_id,
         "status": "queued",
@@ -111,25 +109,25 @@ def _new_job(connection: Connection, submission: Submission, turn: int, rows: Ro
         "parent_id": submission.parent_id,
         "webhook": submission.webhook,
         "metadata": secret.encrypt(json.dumps(metadata).encode()) if metadata else None,
+        **columns,
     }
     job = Job(**row, secret_bytes=secret_bytes)
     rows[jobs].append(row)
     request, summary = secret.encrypt(submission.request), secret.encrypt(plan.model_dump_json().encode())
     rows[contents].append({"number": number, "request": request, "plan": summary})
-    rows[line].append(
-        {"number": number, "tenant": tenant, "queue": job.queue, "turn": turn, "deadline_at": job.deadline_at}
-    )
+    in_line = {"tenant": tenant, "queue": job.queue, "deadline_at": job.deadline_at, "study_id": job.study_id}
+    rows[line].append({"number": number, **in_line, **place})
     for position, lines in enumerate(submission.ledger):
         rows[ledger_chunks].append({"number": number, "position": position, "lines": secret.encrypt(lines)})
         if len(lines) > _LONG_LINE_BYTES:
-            _insert(connection, rows)
+            insert_rows(connection, rows)
     digests = [tag(tenant, "metadata", name, value) for name, value in metadata.items()]
     for digest in digests + (submission.idempotency.tags() if submission.idempotency else []):
         rows[tags].append({"digest": digest, "job_id": job.id})
     return job
 
 
-def _insert(connection: Connection, rows: Rows) -> None:
+def insert_rows(connection: Connection, rows: Rows) -> None:
     for table, values in rows.items():
         connection.execute(table.insert(), values)
     rows.clear()

@@ -1,0 +1,60 @@
+"""Studies."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0003"
+down_revision = "0002"
+
+
+def upgrade() -> None:
+    _add_studies()
+
+
+def _add_studies() -> None:
+    op.create_table(
+        "studies",
+        sa.Column(
+            "number",
+            sa.BigInteger().with_variant(sa.Integer(), "sqlite"),
+            primary_key=True,
+            autoincrement=False,
+        ),
+        sa.Column("id", sa.Text(), nullable=False, unique=True),
+        sa.Column("tenant", sa.Text(), nullable=False),
+        sa.Column("key_id", sa.Text(), nullable=False),
+        sa.Column("status", sa.Text(), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.Column("finished_at", sa.Double()),
+        sa.Column("deadline_at", sa.Double()),
+        sa.Column("erased_at", sa.Double()),
+        sa.Column("staged_at", sa.Double()),
+        sa.Column("webhook", sa.Text()),
+        sa.Column("error_code", sa.Text()),
+        sa.Column("kept", sa.Integer(), server_default="0", nullable=False),
+        sa.Column("round", sa.Integer(), server_default="0", nullable=False),
+        sa.Column("idempotency", sa.LargeBinary()),
+        sa.Column("body_digest", sa.LargeBinary()),
+        sa.Column("metadata", sa.LargeBinary()),
+    )
+    op.create_index("studies_by_id", "studies", ["tenant", "id"])
+    _index_where("studies_by_key", "studies", ["idempotency"], "idempotency IS NOT NULL")
+    _index_where("studies_unfinished", "studies", ["number"], "finished_at IS NULL")
+    op.create_table(
+        "findings",
+        sa.Column("study_id", sa.Text(), primary_key=True),
+        sa.Column("inquiry", sa.LargeBinary()),
+        sa.Column("summary", sa.LargeBinary()),
+    )
+    op.add_column("jobs", sa.Column("study_id", sa.Text()))
+    op.add_column("jobs", sa.Column("study_index", sa.Integer()))
+    op.add_column("jobs", sa.Column("study_round", sa.Integer()))
+    _index_where("jobs_by_study", "jobs", ["tenant", "study_id", "study_round", "id"], "study_id IS NOT NULL")
+    op.add_column("line", sa.Column("study_id", sa.Text()))
+    _index_where("line_by_study", "line", ["study_id", "turn"], "study_id IS NOT NULL")
+
+
+def _index_where(name: str, table: str, columns: list[str], condition: str) -> None:
+    op.create_index(
+        name, table, columns, sqlite_where=sa.text(condition), postgresql_where=sa.text(condition)
+    )
