@@ -14,7 +14,7 @@ WORKDIR /src
 COPY constraints.txt .
 RUN pip install --no-cache-dir --no-deps --constraint constraints.txt --index-url "$TORCH_INDEX" torch
 COPY . .
-RUN pip install --no-cache-dir --constraint constraints.txt ".[model,postgres]"
+RUN pip install --no-cache-dir --constraint constraints.txt ".[model,media,postgres]"
 
 USER 1000
 WORKDIR /data

@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-EXTRAS := model,postgres,dev
+EXTRAS := model,media,postgres,dev
 
 .PHONY: run test lint install constraints
 

@@ -5,6 +5,8 @@ import json
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
+from apportion.media.files import Cut, MediaFile
+
 # About what a template writes around a tool call, in characters.
 _CALL_MARKUP = 30
 
@@ -13,8 +15,22 @@ class Text(NamedTuple):
     text: str
 
 
-Part = Text
-"""What a message is made of. Another medium joins this union, and gets a form in `as_openai` and `digest`."""
+class Medium(NamedTuple):
+    """An image or a recording."""
+
+    file: MediaFile
+    detail: str | None = None
+    """How closely the log asked OpenAI to look."""
+    hidden: tuple[Cut, ...] = ()
+    """The regions or stretches of absent players."""
+
+    @property
+    def text(self) -> str:
+        """It has one offset in its message's text."""
+        return "\N{OBJECT REPLACEMENT CHARACTER}"
+
+
+Part = Text | Medium
 
 
 class ToolCall(NamedTuple):
@@ -54,11 +70,21 @@ class Message(_MessageFields):
 
     @property
     def content(self) -> str:
-        """What offsets refer to: the text parts, joined by line breaks."""
+        """What offsets refer to: the parts, joined by line breaks."""
         return "\n".join([part.text for part in self.parts])
 
+    @property
+    def media(self) -> list[Medium]:
+        return [part for part in self.parts if isinstance(part, Medium)]
+
     def with_content(self, content: str) -> Self:
+        """In place of all its parts, media too."""
         return self._replace(parts=(Text(content),))
+
+    def followed_by(self, text: str) -> Self:
+        *others, last = self.parts
+        ending = (Text(last.text + text),) if isinstance(last, Text) else (last, Text(text))
+        return self._replace(parts=(*others, *ending))
 
     def as_openai(self, read_arguments: Callable[[str], Any] = str) -> dict[str, Any]:
         """The message in OpenAI's chat format, without the keys that it does not use."""
@@ -87,6 +113,10 @@ class Conversation(NamedTuple):
     continuation: bool = False
     """The one message is a text that the model continues as it is, with no template or transcript."""
 
+    @property
+    def media(self) -> list[Medium]:
+        return [medium for message in self.messages for medium in message.media]
+
     def digest(self) -> bytes:
         """Equal for equal prompts. Stored ledgers of `mock` follow from it, so its form is fixed."""
         messages = [
@@ -94,6 +124,7 @@ class Conversation(NamedTuple):
             for m in self.messages
         ]
         fields = [messages, self.tools, *(["continuation"] if self.continuation else [])]
+        fields += [(one.file.digest, one.detail, one.hidden) for one in self.media]
         return hashlib.sha256(json.dumps(fields).encode()).digest()
 
 
