@@ -164,7 +164,7 @@ def test_no_text_or_key_reaches_logs_metrics_redis_or_a_500(service, client):
         r"/\S+redis\.sock", " ".join(children(service.process, "redis-server")[0].cmdline())
     )
     with Redis(unix_socket_path=socket) as redis:
-        wait_until(lambda: redis.exists(f"rq:job:{waiting[-1]['id']}"))
+        wait_until(lambda: redis.keys(f"rq:job:{waiting[-1]['id']}-*"))
         queued = repr(
             [(key, redis.hgetall(key) if redis.type(key) == b"hash" else "") for key in redis.scan_iter()]
         )

@@ -103,7 +103,7 @@ def test_without_redis_the_api_works_and_with_it_back_each_model_has_its_workers
         stuck = scripted_job(model_id="second", delay=600)
         jobs = [service.submit(body) for body in (stuck, scripted_job(model_id="second"))]
         with Redis.from_url(service.redis_url) as connection:
-            wait_until(lambda: service.journal(stuck) and connection.exists(f"rq:job:{jobs[1]['id']}"))
+            wait_until(lambda: service.journal(stuck) and connection.keys(f"rq:job:{jobs[1]['id']}-*"))
             connection.flushall()
         service.wait_for("/readyz")
         service.hurry(stuck)

@@ -1,12 +1,17 @@
-"""Redis holds the front of each model's line as RQ jobs that carry an id. SQL holds the whole line.
+"""Redis holds the front of each model's line as RQ tasks that carry a number. SQL holds the whole line.
 
 The API and the workers keep rewriting the front, so a flush loses nothing and a backlog costs no memory.
 """
 
+import secrets
+
 from redis import Redis
 from redis.backoff import NoBackoff
+from redis.client import Pipeline
 from redis.retry import Retry
 from rq import Queue, Worker
+from rq.job import Job
+from rq.queue import EnqueueData
 from rq.serializers import JSONSerializer
 
 from apportion_store.core import Store
@@ -14,8 +19,9 @@ from apportion_store.errors import SetupError
 from apportion_store.queue.line import front
 from apportion_store.settings import ServiceSettings
 
-FRONT_LENGTH = 4
-_FORGOTTEN_AFTER_SECONDS = 3600
+FRONT_LENGTH = 100
+EXPLAIN = "apportion_worker.tasks.explain"
+FORGOTTEN_AFTER_SECONDS = 86_400
 
 
 def connect(settings: ServiceSettings) -> Redis:
@@ -39,21 +45,37 @@ def dispatch(store: Store, queue: Queue) -> int:
 
     A job may be offered twice, but `claim` gives it to one worker.
     """
-    numbers = front(store.database, queue.name, FRONT_LENGTH)
-    if numbers and (offered := queue.get_job_ids()) != list(numbers):
-        missing = [
-            Queue.prepare_data("explain", args=[number], job_id=job_id, ttl=_FORGOTTEN_AFTER_SECONDS)
-            for job_id, number in numbers.items()
-            if job_id not in offered
-        ]
-        with queue.connection.pipeline() as pipeline:
-            queue.enqueue_many(missing, pipeline=pipeline)
-            pipeline.delete(queue.key)
-            pipeline.rpush(queue.key, *numbers)
-            pipeline.execute()
+    numbers: dict[str, int] = {}
+
+    def rewrite(pipeline: Pipeline) -> None:
+        nonlocal numbers
+        offered = queue.get_job_ids()
+        numbers = front(store.database, queue.name, FRONT_LENGTH)
+        ids = {_subject(task_id): task_id for task_id in offered}
+        new = [_task(job_id, EXPLAIN, number) for job_id, number in numbers.items() if job_id not in ids]
+        ids |= {_subject(str(task.job_id)): str(task.job_id) for task in new}
+        if (wanted := [ids[job_id] for job_id in numbers]) != offered:
+            pipeline.multi()
+            queue.enqueue_many(new, pipeline=pipeline)
+            pipeline.delete(queue.key, *map(Job.key_for, set(offered) - set(wanted)))
+            if wanted:
+                pipeline.rpush(queue.key, *wanted)
+
+    # It starts again if a worker takes a task meanwhile.
+    queue.connection.transaction(rewrite, queue.key)
     return len(numbers)
 
 
 def live_workers(redis: Redis) -> int:
     keys = Worker.all_keys(connection=redis)
     return redis.exists(*keys) if keys else 0
+
+
+def _task(subject: str, function: str, number: int) -> EnqueueData:
+    """Each has an id of its own, because RQ forgets an id when a task that bears it ends."""
+    task_id = f"{subject}-{secrets.token_hex(4)}"
+    return Queue.prepare_data(function, args=[number], job_id=task_id, ttl=FORGOTTEN_AFTER_SECONDS)
+
+
+def _subject(task_id: str) -> str:
+    return task_id.rpartition("-")[0]

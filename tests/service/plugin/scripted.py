@@ -76,3 +76,7 @@ def _ponder(task, evidence):
 PONDERING = replace(
     KERNEL, name="pondering", conclude=_ponder, options={**KERNEL.options, "file": Option(str, "", "A path.")}
 )
+
+
+def called_back(*_):
+    print("called back", flush=True)
