@@ -107,6 +107,13 @@ class Catalog(OperatorSection):
             return real[0]
         return self._only(wanted, real, shape)
 
+    def judge(self, name: str, field: str) -> Declaration:
+        able = [one for one in self.declarations() if Ability.GENERATE in one.abilities]
+        if len(named := [one for one in self._named(name) if one in able]) != 1:
+            cause = "several declared models match" if named else "no declared language model matches"
+            raise RequestError(field, f"{cause}; choose one of {', '.join(one.name for one in able)}")
+        return named[0]
+
     def _named(self, name: str) -> list[Declaration]:
         return [one for one in self.declarations() if name in (one.model_id, one.name)]
 

@@ -1,5 +1,7 @@
 """What a run finds out once and keeps in its ledger. Released names and keys never change their meaning."""
 
+import hashlib
+import json
 from typing import Any, NotRequired, TypedDict
 
 from apportion.answers.claims import Claim
@@ -63,6 +65,12 @@ BARE = Fact[Output]("bare", kept_with="outputs")
 ENCODERS = {
     name: Fact[dict[str, Any]](f"{name} encoder", kept_with="payoffs") for name in Encoders.model_fields
 }
+GUIDE_MODEL = Fact[dict[str, Any]]("guide model", kept_with="outputs")
+"""The declared model whose frozen keys guided a server's job."""
+JUDGE = Fact[dict[str, Any]]("judge", kept_with="payoffs")
+JUDGE_PART = "judge"
+UNDECIDED = Fact[bool]("undecided", kept_with="payoffs")
+"""Present if the judge answered neither yes nor no about some reply."""
 REPEATS = Fact[list[Output]]("repeats", kept_with="payoffs")
 """Further outputs for the full prompt, which show a server's noise."""
 REPEAT_PAYOFFS = Fact[list[float]]("repeat payoffs", kept_with="payoffs")
@@ -85,6 +93,16 @@ CLOSED_SAMPLE = Fact[dict[str, bool]]("sample")
 def repeat(number: int) -> Fact[Output]:
     """One of `REPEATS`, saved as it arrives: a rate limit may never let all of them through together."""
     return Fact[Output](f"repeat {number}")
+
+
+def reply(coalition: bytes) -> Fact[Output]:
+    """In the `JUDGE_PART`: an output that is saved while it waits for its verdict."""
+    return Fact[Output](f"reply {coalition.hex()}")
+
+
+def verdict(question: str, reply: str) -> Fact[Output]:
+    """In the `JUDGE_PART`: the judge's scores of yes and of no, or what it wrote."""
+    return Fact[Output](f"verdict {hashlib.sha256(json.dumps([question, reply]).encode()).hexdigest()}")
 
 
 def every_fact() -> list[Fact[Any]]:

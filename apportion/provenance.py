@@ -35,6 +35,8 @@ class Provenance(BaseModel):
     estimator_version: int | None
     config: dict[str, Any] = Field(description="Resolved. Callers' text is replaced by salted digests.")
     model: ModelRecord
+    guide: ModelRecord | None = Field(None, description="A declared local model that guided a server's job.")
+    judge: ModelRecord | None = None
     encoders: dict[str, dict[str, str]]
     libraries: dict[str, str]
     seed: int
@@ -46,11 +48,14 @@ class Provenance(BaseModel):
 
 
 def provenance(plan: PlanSummary, ledger: Ledger, digest: Digest) -> Provenance:
-    described = dict(ledger.get(facts.MODEL) or {})
-    libraries = described.pop("libraries", {})
-    identity = {key: described.pop(key, None) for key in ("revision", "dtype", "device")}
     settings, n = plan.config.explanation, len(plan.players)
     backend = signed_backend(plan.config.backend, digest)
+    model = (ledger.get(facts.MODEL) or {}) | backend
+    # Only the second game of a zoom may have been guided.
+    guide = ledger.get(facts.GUIDE_MODEL) or ledger.parts.get(facts.ZOOM_PART, ledger).get(facts.GUIDE_MODEL)
+    judge = ledger.get(facts.JUDGE)
+    used = [one for one in (guide, judge, model) if one]
+    libraries = {name: release for one in used for name, release in one.get("libraries", {}).items()}
     config = without_free_text(plan.config, digest) | {"backend": backend}
     config["explanation"]["estimator_options"] = _signed_options(settings.estimator_options, digest)
     return Provenance(
@@ -58,7 +63,9 @@ def provenance(plan: PlanSummary, ledger: Ledger, digest: Digest) -> Provenance:
         estimator=plan.estimator,
         estimator_version=ledger[facts.METHOD]["version"] if facts.METHOD in ledger else None,
         config=config,
-        model=ModelRecord(**backend, **identity, details=described),
+        model=_record(model),
+        guide=_record(guide) if guide else None,
+        judge=_record(judge) if judge else None,
         encoders={name: ledger[fact] for name, fact in facts.ENCODERS.items() if fact in ledger},
         libraries=_library_versions() | libraries,
         seed=settings.seed,
@@ -68,6 +75,12 @@ def provenance(plan: PlanSummary, ledger: Ledger, digest: Digest) -> Provenance:
         answer_source=plan.answer_source,
         stand_in=plan.stand_in,
     )
+
+
+def _record(described: dict[str, Any]) -> ModelRecord:
+    details = {key: value for key, value in described.items() if key != "libraries"}
+    identity = {key: details.pop(key, None) for key in ("kind", "model_id", "revision", "dtype", "device")}
+    return ModelRecord(**identity, details=details)
 
 
 @cache

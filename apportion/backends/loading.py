@@ -49,6 +49,9 @@ def exclusive(declaration: Declaration) -> Iterator[None]:
 
     The run has the model from `borrow` until it ends, or until it is found computing without the model.
     """
+    if outer := _loan.get():
+        # The inner model may be the same one, or be held by a run that waits for the outer.
+        outer.rest()
     loan = _Loan(*_shared.setdefault(declaration.name, (Lock(), set())))
     token = _loan.set(loan)
     try:

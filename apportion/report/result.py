@@ -37,6 +37,8 @@ def build_result(plan: PlanSummary, ledger: Ledger, estimate: Estimate) -> Resul
         notes.append("The parent job's sample does not meet `stop`. Raise the budget to draw more.")
     if (target := ledger.get(facts.TARGET)) and target["note"]:
         notes.append(target["note"])
+    if any(facts.UNDECIDED in game for game in (ledger, *ledger.parts.values())):
+        notes.append("The judge answered neither yes nor no about some replies. Each counts as 0.5.")
     pairs = estimate.interactions
     return Result(
         values=estimate.values.tolist(),

@@ -118,6 +118,12 @@ class NamedSpan(Passage):
     message_index: Index | None = None
 
 
+def _not_blank(text: str) -> str:
+    if not text.strip():
+        raise ValueError("this is only whitespace; give some text")
+    return text
+
+
 class ValueOptions(Section):
     answer_span: Passage | None = Field(None, description="Score only this part of the answer.")
     foil: Text | None = Field(
@@ -125,6 +131,16 @@ class ValueOptions(Section):
     )
     labels: Annotated[list[Text], Field(min_length=2, max_length=64, fail_fast=True)] | None = Field(
         None, description="For `label_margin`: every answer that the prompt allows."
+    )
+    text: Annotated[Text, AfterValidator(_not_blank)] | None = Field(
+        None, description="For `match`: what the reply must hold, in any case."
+    )
+    tool: Name | None = Field(None, description="For `match`: the tool that the reply must call.")
+    question: Annotated[Text, Field(max_length=2000), AfterValidator(_not_blank)] | None = Field(
+        None, description="For `judge`: a yes-or-no question about the reply.", examples=["Does it refuse?"]
+    )
+    judge: Text | None = Field(
+        None, description="For `judge`: a declared `model_id`, or `kind:model_id`. Default: the job's model."
     )
     extra: Row | None = Field(None, description="For a plugin's value function.")
 

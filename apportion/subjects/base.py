@@ -51,8 +51,11 @@ class Stored:
     """Where today's readers might read the snapshot otherwise."""
 
 
-class Evaluator(ABC, Generic[M]):
+class ModelUser(Generic[M]):
     """One run's use of a model. It loads the model only if the ledger lacks something."""
+
+    usage_prefix = ""
+    """Keeps the tokens of a second model apart from those of the job's own."""
 
     def __init__(self, declaration: Declaration, ledger: Ledger) -> None:
         self.declaration, self.ledger = declaration, ledger
@@ -68,6 +71,10 @@ class Evaluator(ABC, Generic[M]):
             self.record_identity(facts.MODEL, model.describe())
         return self._model
 
+    def identity(self) -> dict[str, Any]:
+        """Of a model that serves the job beside its own, which the plan names."""
+        return {"kind": self.declaration.kind, "model_id": self.declaration.model_id, **self.model.describe()}
+
     def record_identity(self, fact: Fact[dict[str, Any]], description: dict[str, Any]) -> None:
         """Payoffs from two different models must never meet in one ledger."""
         recorded = self.ledger.once(fact, lambda: description)
@@ -79,7 +86,7 @@ class Evaluator(ABC, Generic[M]):
 
     def count_usage(self) -> None:
         total = Counter(self.model.usage())
-        self.ledger.add_usage(total - self._counted)
+        self.ledger.add_usage({self.usage_prefix + key: new for key, new in (total - self._counted).items()})
         self._counted = total
 
     def counted(self, stream: Stream[T]) -> Stream[T]:
@@ -99,6 +106,10 @@ class Evaluator(ABC, Generic[M]):
     def only(self, stream: Stream[T]) -> T:
         (result,) = (result for chunk in self.counted(stream) for _, result in chunk)
         return result
+
+
+class Evaluator(ModelUser[M], ABC):
+    """Plays a game with its model."""
 
     @abstractmethod
     def play(self, coalitions: Coalitions) -> Iterator[Chunk]:

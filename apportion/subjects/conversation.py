@@ -8,8 +8,9 @@ from itertools import chain
 
 import numpy as np
 
+from apportion.answers.calls import tool_names
 from apportion.answers.explained import part_to_score
-from apportion.backends.declarations import Ability
+from apportion.backends.declarations import Ability, Declaration
 from apportion.budgets import Pricing
 from apportion.catalog import Catalog
 from apportion.errors import RequestError
@@ -26,6 +27,7 @@ from apportion.schema.result import Label, TokenEstimate
 from apportion.subjects.base import Cost, Stored, Subject
 from apportion.subjects.conversation_evaluator import ConversationEvaluator, ConversationGame
 from apportion.subjects.cut_prompts import probes
+from apportion.subjects.judging import JudgedEvaluator, judging_cost
 from apportion.subjects.pricing import BYTES_PER_TOKEN, price
 from apportion.values.registry import WEIGHTED_SUM, Valuation
 
@@ -60,6 +62,10 @@ class ConversationSubject(Subject):
         if not stored:
             self._check_answer(valuation, whole=asked.verbatim or prompt.continuation)
         self._check_other_answers(valuation)
+        valuation.check_tools(
+            tool_names(prompt._replace(messages=(*prompt.messages, *filter(None, [logged]))))
+        )
+        self.judge = self._choose_judge(valuation)
         scores = Ability.SCORE in valuation.needs
         if asked.citations and not scores:
             cause = f"citations need the answer's scores, and {value_fn} has none"
@@ -126,13 +132,25 @@ class ConversationSubject(Subject):
             scored=math.ceil(evaluations * sum(lengths) + sum(lengths[: len(bare)])),
             generated=(evaluations * generates + extra_calls) * new_tokens,
         )
-        total, limit = tokens.prompt + tokens.scored + tokens.generated, self.catalog.limits.job_tokens
+        cost = Cost(calls + extra_calls + len(bare), tokens) + self.judge_cost(evaluations)
+        total, limit = sum(count for _, count in cost.tokens or ()), self.catalog.limits.job_tokens
         if total > limit:
             remedy = "lower the budget, or choose larger players"
             raise RequestError(f"{FIELD}.budget", f"this needs about {total} tokens, over {limit}; {remedy}")
-        return Cost(calls + extra_calls + len(bare), tokens)
+        return cost
+
+    def judge_cost(self, evaluations: int) -> Cost:
+        """The part of `cost` that falls on the judge."""
+        if not self.judge:
+            return Cost(0)
+        replies = evaluations + (self.config.explanation.noise_repeats or 0)
+        questions = [one.options.question or "" for one in self.game.valuation.judged]
+        tokens = (self.config.generation.max_new_tokens or 0) + max(map(_tokens, questions))
+        return judging_cost(self.judge, replies * len(questions), tokens)
 
     def open(self, ledger: Ledger) -> ConversationEvaluator:
+        if self.judge:
+            return JudgedEvaluator(self.game, self.declaration, ledger, self.judge)
         return ConversationEvaluator(self.game, self.declaration, ledger)
 
     def parts(self, players: Sequence[int]) -> dict[int, list[Label]]:
@@ -154,6 +172,16 @@ class ConversationSubject(Subject):
         """How many the default budget can pay for within the operator's limits."""
         limits, tokens = self.catalog.limits, _prompt_tokens(prompt) + _tokens(self._logged_text or "")
         return int(min(limits.evaluations, limits.job_tokens / tokens) / _PROMPTS_PER_PLAYER)
+
+    def _choose_judge(self, valuation: Valuation) -> Declaration | None:
+        judge = None
+        for one in valuation.judged:
+            name, field = one.options.judge, f"{one.field}.judge"
+            named = self.catalog.judge(name, field) if name else self.declaration
+            if judge not in (None, named):
+                raise RequestError(field, "a job has one judge; name the same one in each term")
+            judge = named
+        return judge
 
     def _check_lengths(self, prompt: Conversation) -> None:
         limits = self.catalog.limits

@@ -27,7 +27,7 @@ from apportion.schema.config import Config, ValueOptions
 from apportion.schema.result import FIRST_RULES
 from apportion.subjects.base import Evaluator
 from apportion.subjects.model_calls import ModelCalls
-from apportion.values.base import Context, Output, Payoffs
+from apportion.values.base import Context, Judging, Output, Payoffs
 from apportion.values.encoder import load_encoder
 from apportion.values.registry import Valuation
 
@@ -87,6 +87,8 @@ class ConversationGame:
 
 
 class ConversationEvaluator(Evaluator[LanguageModel]):
+    judge: Judging | None = None
+
     def __init__(self, game: ConversationGame, declaration: Declaration, ledger: Ledger) -> None:
         super().__init__(declaration, ledger)
         self.game, self._settings = game, game.config.explanation
@@ -129,7 +131,7 @@ class ConversationEvaluator(Evaluator[LanguageModel]):
 
         def context(options: ValueOptions, field: str) -> Context:
             fixed = (self.explained, self.scored, game.documents, game.encoders)
-            return Context(*fixed, self._settings.language, options, field, game.rules)
+            return Context(*fixed, self._settings.language, options, field, game.rules, self.judge)
 
         valued, answer = game.valuation.build(context), self.explained.answer
 
@@ -182,17 +184,21 @@ class ConversationEvaluator(Evaluator[LanguageModel]):
         inherited = self.ledger.get(facts.INHERITED) or {}
         keys = pack(coalitions)
         yield [(row, inherited[key.hex()]) for row, key in enumerate(keys) if key.hex() in inherited]
-        # In this order neighbours share their longest prefixes. The full prompt is first: if it is
-        # too long for the model, the job fails before anything else is paid for.
-        in_reading_order = np.packbits(coalitions[:, self._renderer.reading_order], axis=1)
-        rows = [row for row, key in enumerate(keys) if key.hex() not in inherited]
-        rows.sort(key=lambda row: in_reading_order[row].tobytes(), reverse=True)
+        rows = [row for row in self._in_order(coalitions) if keys[row].hex() not in inherited]
         messages = len(self.game.prompt.messages)
         size = characters(self.game.prompt) + _CHARACTERS_PER_MESSAGE * messages
         step = max(min(64, _MESSAGES_AT_ONCE // messages), _CHARACTERS_IN_MEMORY // size, 1)
         for start in range(0, len(rows), step):
             window = rows[start : start + step]
             yield from self._distinct_prompts(window, self._renderer.render(coalitions[window]))
+
+    def _in_order(self, coalitions: Coalitions) -> list[int]:
+        """The rows, so that neighbours share their longest prefixes.
+
+        The full prompt is first: if it is too long for the model, the job fails before anything else is paid.
+        """
+        in_reading_order = np.packbits(coalitions[:, self._renderer.reading_order], axis=1)
+        return sorted(range(len(coalitions)), key=lambda row: in_reading_order[row].tobytes(), reverse=True)
 
     def _distinct_prompts(self, rows: list[int], prompts: list[Conversation]) -> Stream[Output]:
         """Different coalitions can give the same prompt, as when a word is repeated. It is sent once."""

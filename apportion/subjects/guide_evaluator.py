@@ -80,6 +80,8 @@ class GuideEvaluator(Evaluator[LanguageModel]):
         frozen = model.guide(marked, self._answers) if isinstance(model, OffersGuide) else None
         if not frozen and self._may_freeze and facts.GUIDE in self.ledger:
             raise BackendError("the local model that guided this job is no longer declared as its `guide`")
+        if frozen and self.declaration is not self._real.declaration:
+            self._real.record_identity(facts.GUIDE_MODEL, self.identity())
         return frozen or WordGuide(marked, self._answers, len(self._game.players))
 
     def _outputs(self, coalitions: Coalitions) -> Stream[Output]:

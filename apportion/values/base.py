@@ -26,6 +26,10 @@ class Output(TypedDict, total=False):
     """Of a guide: its payoff if the answer ended at each of a few evenly spaced tokens."""
 
 
+Judging = Callable[[str, Sequence[str]], list[float]]
+"""From a yes-or-no question and replies to the chance of yes for each."""
+
+
 @dataclass(frozen=True)
 class Context:
     """What is fixed for a whole job."""
@@ -42,6 +46,7 @@ class Context:
     """Where `options` stands in the request."""
     rules: int = RULES
     """A job that an earlier release stored is valued as that release did."""
+    judge: Judging | None = None
 
     @property
     def answer(self) -> str:
@@ -75,3 +80,5 @@ class ValueFunction:
     optional: tuple[str, ...] = ("answer_span",)
     encoder: str | None = None
     """The key in `Encoders` of the model that it runs."""
+    one_of: tuple[str, ...] = ()
+    """Keys of `ValueOptions`, of which it needs exactly one."""

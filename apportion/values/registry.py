@@ -10,7 +10,7 @@ from apportion.backends.declarations import Ability, Declaration
 from apportion.errors import RequestError
 from apportion.plugins import plugins
 from apportion.schema.config import Explanation, Passage, ValueOptions
-from apportion.values import logprob, meaning, overlap
+from apportion.values import behaviour, logprob, meaning, overlap
 from apportion.values.base import Context, Output, Payoffs, ValueFunction
 
 FIELD = "config.explanation"
@@ -28,6 +28,8 @@ _BUILT_IN = {
     "tfidf_cosine": ValueFunction(overlap.tfidf_cosine, _GENERATES),
     "embedding_cosine": ValueFunction(meaning.embedding_cosine, _GENERATES, encoder="embedding"),
     "entailment": ValueFunction(meaning.entailment, _GENERATES, encoder="entailment"),
+    "match": ValueFunction(behaviour.match, _GENERATES, optional=(), one_of=("text", "tool")),
+    "judge": ValueFunction(behaviour.judge, _GENERATES, required=("question",), optional=("judge",)),
 }
 
 
@@ -54,8 +56,9 @@ class Valuation:
             for i, term in enumerate(settings.terms or ())
         ] or [_summand(name, 1.0, settings.value_options, f"{FIELD}.value_options", declaration)]
         self.needs = frozenset().union(*(one.function.needs for one in self.summands))
-        self.repeatable = all(one.function in _BUILT_IN.values() for one in self.summands)
-        """Whether an output is known to get the same payoff each time. A plugin may ask a noisy judge."""
+        self.judged = [one for one in self.summands if one.options.question]
+        self.repeatable = not self.judged and all(one.function in _BUILT_IN.values() for one in self.summands)
+        """Whether an output is known to get the same payoff each time. A judge or a plugin may be noisy."""
         self.labels = next((one.options.labels for one in self.summands if one.options.labels), None)
 
     @property
@@ -78,6 +81,13 @@ class Valuation:
             explained.foil(one.options, one.field)
             if one.options.labels:
                 logprob.label_of(explained.text, one.options.labels, one.field)
+
+    def check_tools(self, known: frozenset[str]) -> None:
+        """A misspelt name would match no reply, and look like a behaviour that nothing causes."""
+        for one in self.summands:
+            if one.options.tool and one.options.tool not in known:
+                remedy = f"choose one of {', '.join(sorted(known)[:20])}" if known else "match its `text`"
+                raise RequestError(f"{one.field}.tool", f"the conversation has no such tool; {remedy}")
 
     def build(self, context: Callable[[ValueOptions, str], Context]) -> Payoffs:
         built = [(one.weight, one.function.build(context(one.options, one.field))) for one in self.summands]
@@ -105,6 +115,8 @@ def _summand(name: str, weight: float, options: ValueOptions, field: str, model:
         given = getattr(options, key) is not None
         if key in function.required and not given:
             raise RequestError(f"{field}.{key}", f"{name} needs this option; add it")
-        if given and key not in function.required + function.optional:
+        if given and key not in function.required + function.optional + function.one_of:
             raise RequestError(f"{field}.{key}", f"{name} does not take this option; remove it")
+    if function.one_of and sum(getattr(options, key) is not None for key in function.one_of) != 1:
+        raise RequestError(field, f"{name} needs either `{'` or `'.join(function.one_of)}`; give one")
     return Summand(function, weight, options, field)

@@ -13,6 +13,7 @@ from apportion.errors import BackendError
 from apportion.explain import run
 from apportion.games.ledger import Ledger, unpack
 from apportion.method import conclude
+from apportion.provenance import provenance
 from apportion.reanalysis import derive
 from apportion.stored import restore_plan
 from apportion.verification import recompute, replay
@@ -203,8 +204,10 @@ def test_a_declared_local_model_guides_a_server_that_only_generates(catalog):
         hosted = ApiModel(model_id="hosted", base_url=server.url, guide=catalog.models[0].model_id)
         body = tiny_job(value_fn="tfidf_cosine", budget={"passes": 12})
         body["config"]["backend"] = {"kind": "api"}
-        result, _ = recorded(plan(body, Catalog(models=[hosted])))
+        result, lines = recorded(planned := plan(body, Catalog(models=[hosted])))
     assert result.audit.guide.kind == "frozen_keys"
+    guide = provenance(planned.summary(), Ledger(lines), str).guide
+    assert (guide.kind, guide.model_id, guide.dtype) == ("transformers", hosted.guide, "float32")
     truth, (low, high) = (
         np.eye(12)[7] * (result.grand_value - result.base_value),
         np.transpose(result.intervals),
