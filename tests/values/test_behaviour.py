@@ -54,7 +54,9 @@ def test_match_finds_a_call_of_that_very_tool(arguments):
         call = {"id": "1", "type": "function", "function": {"name": name, "arguments": arguments}}
         return completion("I could refund it.", "tool_calls", tool_calls=[call])
 
-    body = chat("it came broken", backend={}, players="tokens", value_fn="match", value_options={"tool": "refund"})
+    body = chat(
+        "it came broken", backend={}, players="tokens", value_fn="match", value_options={"tool": "refund"}
+    )
     body["snapshot"]["tools"] = TOOLS
     with serving(respond) as server:
         result = explain(body, two_models(server))
