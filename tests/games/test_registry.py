@@ -70,7 +70,7 @@ def test_a_refusal_names_the_field_and_the_remedy(name, asked, message):
         (name, key, value)
         for name in SAMPLING
         for key, option in estimators()[name].options.items()
-        for value in option.bounds or option.choices or (True, False)
+        for value in option.bounds or option.choices or (True, False) * (option.kind is bool)
     ],
 )
 def test_every_option_works_at_the_ends_of_its_range(name, option, value):

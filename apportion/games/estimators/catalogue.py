@@ -1,6 +1,7 @@
 """The estimators of the literature, in the order in which they are listed."""
 
 from apportion.games.estimators import (
+    ablation,
     coalition_strata,
     coalitions,
     heuristics,
@@ -42,6 +43,7 @@ _FIRST_VERSIONS = (
     regression_msr.REGRESSION_MSR,
     heuristics.DIVISIVE,
     heuristics.LOO,
+    ablation.ABLATION,
 )
 # `regression_msr` has intervals when it has folds.
 _WITH_INTERVALS = [one for one in _FIRST_VERSIONS if one.intervals or one is regression_msr.REGRESSION_MSR]

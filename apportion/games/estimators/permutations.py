@@ -18,6 +18,9 @@ def _sample(task: Task, rng: np.random.Generator, walks: int) -> Sampler:
     def draw(start: int, stop: int) -> Coalitions:
         if task.aggregator.unions:
             positions = unions_of(task.aggregator.unions).orders(stop - start, rng).astype(np.int32)
+        elif walks == 2:
+            # With one seed, games that start with the same players walk those in the same first order.
+            positions = rng.random((stop - start, n)).argsort().argsort().astype(np.int32)
         else:
             positions = rng.permuted(np.tile(np.arange(n, dtype=np.int32), (stop - start, 1)), axis=1)
         prefixes = positions[:, None, :] < np.arange(1, n, dtype=np.int32)[:, None]
@@ -31,14 +34,16 @@ def _conclude(task: Task, evidence: Evidence, walks: int) -> Estimate:
     positions = n - 1 - evidence.coalitions.reshape(-1, n - 1, n).sum(axis=1, dtype=np.int32)
     steps = np.diff(evidence.payoffs.reshape(-1, n - 1), axis=1, prepend=0.0, append=evidence.total)
     weighted = np.take_along_axis(steps * n * task.aggregator.size_weights(n), positions, axis=1)
-    units = weighted.reshape(-1, walks, n).mean(axis=1)
+    # A single pair has no spread of its own. That of its two walks overstates its error.
+    units = weighted if len(weighted) == walks else weighted.reshape(-1, walks, n).mean(axis=1)
     return Strata.of((n, 1), np.arange(n), np.zeros(n, dtype=np.int64), units).estimate(np.ones(1))
 
 
 def _minimum(task: Task, walks: int) -> int:
-    """Two units for Shapley. An estimand that weighs only some positions needs each player to land there."""
+    """Two walks for Shapley. An estimand that weighs only some positions needs each player to land there."""
     wasted = task.n * np.sum(task.aggregator.size_weights(task.n) ** 2) - 1
-    return 2 + walks * (task.n - 1) * ceil(2 + 6 * wasted - 1e-6)
+    units = ceil(2 + 6 * wasted - 1e-6)
+    return 2 + (task.n - 1) * (walks * units if units > 2 else 2)
 
 
 PERMUTATION = Estimator(
@@ -62,5 +67,4 @@ ANTITHETIC = replace(
     sample=partial(_sample, walks=2),
     conclude=partial(_conclude, walks=2),
     minimum_budget=partial(_minimum, walks=2),
-    minimum_budget_formula="4n - 2 for Shapley, else more",
 )
