@@ -191,6 +191,9 @@ class Explanation(Section):
     budget: Annotated[Budget, _FIRST_GAME] = Field(default_factory=Budget)
     stop: Annotated[EarlyStop | None, replace(_FIRST_GAME, resets=("top_k",))] = None
     seed: Index = 0
+    share_opening: Annotated[bool, Setting(subjects=CONVERSATION)] = Field(
+        False, description="Other jobs draw the same system prompts, so a local model keeps their keys."
+    )
 
     players: Annotated[Name | None, _DIVIDES_BY_NAME] = Field(
         None,
@@ -202,6 +205,9 @@ class Explanation(Section):
     )
     keep_tools: Annotated[bool | None, _DIVIDES] = Field(
         None, description="Hold the tool definitions in every prompt."
+    )
+    keep_apart: Annotated[list[Text], _DIVIDES] = Field(
+        [], max_length=1000, fail_fast=True, description="Sentences that are never gathered into passages."
     )
     spans: Annotated[Spans | None, _DIVIDES] = None
     roles: Annotated[Roles | None, _DIVIDES_BY_NAME] = None

@@ -14,7 +14,8 @@ from apportion.schema.snapshot import Scalar, Snapshot
 EXAMPLE_FILE = files("apportion") / "examples" / "refund.json"
 EXAMPLE = json.loads(EXAMPLE_FILE.read_bytes())
 # Beside a log that is itself the body. The last two are the service's.
-_SETTINGS_KEYS = ("config", "metadata", "deadline_seconds", "webhook")
+SETTINGS_KEYS = ("config", "metadata", "deadline_seconds", "webhook")
+_MESSAGE_KEYS = {"role", "from", "content", "parts", "data", "lc"}
 _MOST_METADATA = 32
 
 
@@ -41,29 +42,28 @@ class Request(Section):
     @model_validator(mode="before")
     @classmethod
     def _wrapped(cls, body: Any) -> Any:
-        return _as_request(body)
+        return as_request(body)
 
 
 def posted_snapshot(body: bytes) -> dict[str, Any]:
     """Of a body that was accepted, and stored as it was posted."""
-    snapshot: dict[str, Any] = _as_request(json.loads(body))["snapshot"]
+    snapshot: dict[str, Any] = as_request(json.loads(body))["snapshot"]
     return snapshot
 
 
-def _as_request(body: Any) -> Any:
+def as_request(body: Any) -> Any:
     """A decoded body with its log under `snapshot`, where it may be already."""
     if isinstance(body, list):
         # An export of one record, or else a list of messages.
-        only = body[0] if len(body) == 1 and isinstance(body[0], dict) else {}
-        is_record = only and not only.keys() & {"role", "from", "content", "parts", "data", "lc"}
-        return _as_request(only) if is_record else {"snapshot": {"messages": body}}
+        only = len(body) == 1 and is_record(body[0])
+        return as_request(body[0]) if only else {"snapshot": {"messages": body}}
     if isinstance(body, dict) and "snapshot" in body:
         snapshot = body["snapshot"]
         return body | {"snapshot": {"messages": snapshot}} if isinstance(snapshot, list) else body
     if not _is_log(body):
         return body
-    log = {key: value for key, value in body.items() if key not in _SETTINGS_KEYS}
-    settings = {key: body[key] for key in _SETTINGS_KEYS if body.get(key) is not None}
+    log = {key: value for key, value in body.items() if key not in SETTINGS_KEYS}
+    settings = {key: body[key] for key in SETTINGS_KEYS if body.get(key) is not None}
     # Gemini's SDK has a `config` too, and traces have `metadata` of any shape. What is not ours is the log's.
     if "contents" in log and isinstance(config := settings.get("config"), dict):
         settings["config"] = {key: config[key] for key in config if key in Config.model_fields}
@@ -78,9 +78,14 @@ def _as_request(body: Any) -> Any:
     return {"snapshot": log, **settings}
 
 
+def is_record(item: Any) -> bool:
+    """Whether a list's item is a whole log, and not a message."""
+    return isinstance(item, dict) and bool(item) and not item.keys() & _MESSAGE_KEYS
+
+
 def _is_log(body: Any) -> bool:
     """Unlike a request that lacks its snapshot, or misspells it."""
-    keys = [key for key in body if key not in _SETTINGS_KEYS] if isinstance(body, dict) else []
+    keys = [key for key in body if key not in SETTINGS_KEYS] if isinstance(body, dict) else []
     return bool(keys) and not (len(keys) == 1 and get_close_matches(keys[0][:16], ["snapshot"]))
 
 

@@ -1,6 +1,6 @@
 """Gathers neighbouring players into passages, where a prompt has too many to play one by one."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -20,8 +20,19 @@ def together(texts: Mapping[Source, str], players: Sequence[Player]) -> Player:
     )
 
 
-def passages(texts: Mapping[Source, str], players: Sequence[Player], most: int) -> list[Player]:
-    """The shortest passages of which there are no more than `most`."""
+def passages(
+    texts: Mapping[Source, str], players: Sequence[Player], most: int, apart: Collection[str] = ()
+) -> list[Player]:
+    """The shortest passages of which there are no more than `most`.
+
+    Players whose text is in `apart` stay as they are. They take no more than half of the others' room.
+    """
+    if apart:
+        wanted = set(apart)
+        held = {one for one in players if _text(texts, one) in wanted}
+        rest = [one for one in players if one not in held]
+        gathered = passages(texts, rest, max(most - len(held), most // 2, 1))
+        return sorted([*held, *gathered], key=lambda one: one.spans[0].position())
     if len(players) <= most:
         return list(players)
     sizes = np.array([sum(span.end - span.start for span in one.spans) for one in players])
@@ -37,6 +48,10 @@ def passages(texts: Mapping[Source, str], players: Sequence[Player], most: int) 
         low, high = (low, middle) if fits else (middle + 1, high)
     cuts = [*_starts(sizes, by_document, barriers, high).tolist(), len(players)]
     return [together(texts, players[start:end]) for start, end in pairwise(cuts)]
+
+
+def _text(texts: Mapping[Source, str], player: Player) -> str:
+    return " … ".join(texts[span.source][span.start : span.end] for span in player.spans)
 
 
 def _runs(keys: Sequence[Hashable]) -> Counts:

@@ -1,0 +1,250 @@
+"""Finds the recurring players that can go together, by scoring conversations without them.
+
+The members' values only say where to look. Every verdict rests on checks, which are ordinary jobs:
+
+1. `alone`: each candidate is removed where it mattered most.
+2. `in_turn`: the rest are removed one after another where they may do most harm. Of two that replace
+   each other, the second takes the loss.
+3. `together`: the rest are removed at once throughout the sample. If that loses too much, back to 2.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import BaseModel
+
+from apportion.games.aggregators import Floats
+from apportion.games.estimators.ablation import ABLATION, spell_steps
+from apportion.schema.config import Config, Explanation
+from apportion.schema.result import Result
+from apportion.schema.settings import settings_of
+from apportion.schema.study import Cut, CutStatus, Losses, Reason, Summary
+from apportion.studies.losses import stakes_of
+
+LEAST_CONVERSATIONS = 8
+"""That must be scored without a player before it is called safe."""
+SAMPLE, SUSPECTS, MOST_CANDIDATES = 100, 5, 200
+MOST_ATTEMPTS = 3
+_ALONE_IN, _IN_TURN_IN, _MOST_STEPS = 2, 6, 12
+
+
+class Case(BaseModel):
+    """A conversation that may be checked. Its mappings are by the keys of the candidates in it."""
+
+    member: int
+    places: dict[str, list[int]]
+    stakes: dict[str, float]
+    sampled: bool = False
+    """Whether it was drawn at random, and not for a candidate's stake in it."""
+
+
+@dataclass(frozen=True)
+class Check:
+    member: int
+    steps: list[list[int]]
+    cumulative: bool = False
+
+
+class Inquiry(BaseModel):
+    """How far the checks have come. It holds digests and numbers, and no text."""
+
+    candidates: list[str]
+    """Those still proposed, the longest first."""
+    cases: list[Case]
+    allowed: Losses
+    stage: Literal["alone", "in_turn", "together"] = "alone"
+    status: CutStatus = "unchecked"
+    kept: dict[str, Reason] = {}
+    attempts: int = 0
+    harms: dict[int, float] = {}
+    """By member, in the last check of all candidates together."""
+    lost: Losses | None = None
+
+    @property
+    def checks(self) -> list[Check]:
+        """The next round of jobs, at most one for a member. There are none once the inquiry has ended."""
+        if self.status != "unchecked":
+            return []
+        if self.stage == "alone":
+            return _alone(self)
+        if self.stage == "in_turn":
+            return _in_turn(self)
+        return [Check(case.member, [_places(case, self.candidates)]) for case in _sample(self)]
+
+
+def begin(candidates: list[str], cases: list[Case], allowed: Losses) -> Inquiry:
+    return _settled(Inquiry(candidates=candidates, cases=cases, allowed=allowed))
+
+
+def advance(inquiry: Inquiry, results: Mapping[int, Result]) -> Inquiry:
+    """After a round of `checks`, with the result of each that succeeded by its member."""
+    inquiry, asked = inquiry.model_copy(deep=True), {check.member for check in inquiry.checks}
+    scored = [
+        (one, stakes_of(results[one.member])) for one in inquiry.cases if one.member in asked & {*results}
+    ]
+    proposed = len(inquiry.candidates)
+    _give_up_on(inquiry, asked - {*results})
+    if inquiry.stage == "alone":
+        for case, losses in scored:
+            harmful = [key for key in case.places if _harm(case, losses, [key]) > inquiry.allowed.worst]
+            _keep(inquiry, harmful, "needed")
+        inquiry.stage = "in_turn"
+    elif inquiry.stage == "in_turn":
+        _blame(inquiry, scored)
+        inquiry.stage = "together"
+    else:
+        _judge(inquiry, scored, as_proposed=len(inquiry.candidates) == proposed)
+    return _settled(inquiry)
+
+
+def check_body(body: Mapping[str, Any], resolved: Config, check: Check) -> dict[str, Any]:
+    """From a member's body, and the config of its plan. The job has the same players and payoff."""
+    dropped = {key for key, one in settings_of(Explanation).items() if one.reanalysis == "free"}
+    same = resolved.model_dump(mode="json", exclude={"explanation": dropped - {"archive", "citations"}})
+    same["explanation"] |= {
+        "estimator": ABLATION.name,
+        "estimator_options": {"steps": spell_steps(check.steps), "cumulative": check.cumulative},
+        "budget": {"evaluations": len(check.steps) + 2},
+        "share_opening": len(check.steps) == 1 and bool(resolved.explanation.players),
+        "noise_repeats": None if resolved.explanation.noise_repeats is None else 0,
+    }
+    return {**body, "config": same}
+
+
+def with_cut(summary: Summary, inquiry: Inquiry) -> Summary:
+    safe = set(inquiry.candidates if inquiry.status == "passed" else ())
+    players = [
+        one.model_copy(update={"safe_to_cut": True, "kept_because": None})
+        if one.key in safe
+        else one.model_copy(update={"kept_because": inquiry.kept.get(one.key, "unchecked")})
+        for one in summary.players
+    ]
+    saved = sum(one.tokens * one.conversations for one in players if one.safe_to_cut)
+    cut = Cut(
+        status=inquiry.status,
+        players=[index for index, one in enumerate(players) if one.safe_to_cut],
+        tokens=round(saved / max(summary.conversations, 1)),
+        conversations=len(inquiry.harms),
+        lost=inquiry.lost,
+        allowed=inquiry.allowed,
+    )
+    return summary.model_copy(update={"players": players, "cut": cut})
+
+
+def _settled(inquiry: Inquiry) -> Inquiry:
+    """It has either checks to run, or ended."""
+    if inquiry.status == "unchecked":
+        _give_up_on(inquiry, set())
+        if not inquiry.candidates:
+            inquiry.status = "nothing"
+        elif inquiry.stage != "together" and not inquiry.checks:
+            return advance(inquiry, {})
+    return inquiry
+
+
+def _alone(inquiry: Inquiry) -> list[Check]:
+    steps: dict[int, list[list[int]]] = {}
+    for key in inquiry.candidates:
+        for case in _suspects(inquiry, key)[:_ALONE_IN]:
+            if case.stakes[key] > inquiry.allowed.worst / 2:
+                steps.setdefault(case.member, []).append(case.places[key])
+    return [Check(member, steps[member]) for member in sorted(steps)]
+
+
+def _in_turn(inquiry: Inquiry) -> list[Check]:
+    def feared(case: Case) -> float:
+        if inquiry.harms:
+            return inquiry.harms.get(case.member, 0.0)
+        return sum(case.stakes.get(key, 0.0) for key in inquiry.candidates)
+
+    checks = []
+    for case in sorted(_sample(inquiry), key=feared, reverse=True)[:_IN_TURN_IN]:
+        present = [key for key in inquiry.candidates if key in case.places]
+        apart = sorted(present, key=case.stakes.__getitem__)[-_MOST_STEPS:]
+        steps = [_places(case, {*present} - {*apart}), *(case.places[key] for key in present if key in apart)]
+        checks.append(Check(case.member, list(filter(None, steps)), cumulative=True))
+    return sorted(checks, key=lambda check: check.member)
+
+
+def _sample(inquiry: Inquiry) -> list[Case]:
+    suspects = {case.member for key in inquiry.candidates for case in _suspects(inquiry, key)}
+    chosen = (case for case in inquiry.cases if case.sampled or case.member in suspects)
+    return [case for case in chosen if _places(case, inquiry.candidates)]
+
+
+def _suspects(inquiry: Inquiry, key: str) -> list[Case]:
+    holding = (case for case in inquiry.cases if key in case.stakes)
+    return sorted(holding, key=lambda case: -case.stakes[key])[:SUSPECTS]
+
+
+def _blame(inquiry: Inquiry, scored: Sequence[tuple[Case, Floats]]) -> None:
+    """Keeps the candidates that lost most, until what the others lost is allowed."""
+    allowed = inquiry.allowed
+    for case, losses in scored:
+        while _harm(case, losses, inquiry.candidates) > allowed.worst:
+            harms = {key: _harm(case, losses, [key]) for key in inquiry.candidates}
+            worst = max(harms, key=harms.__getitem__)
+            # Removed first, it would have been alone.
+            first = worst == next(key for key in inquiry.candidates if key in case.places)
+            _keep(
+                inquiry,
+                [worst],
+                "adds_up" if harms[worst] <= allowed.worst else "needed" if first else "replaces",
+            )
+    if not (inquiry.lost and scored):
+        return
+    keys = {key for case, _ in scored for key in case.places}
+    shares = {key: sum(losses[0, _places(case, [key])].sum() for case, losses in scored) for key in keys}
+    total = sum(shares.values())
+    while (left := [key for key in inquiry.candidates if key in shares]) and (
+        inquiry.lost.mean * sum(map(shares.__getitem__, left)) > allowed.mean * total > 0
+    ):
+        _keep(inquiry, [max(left, key=shares.__getitem__)], "adds_up")
+
+
+def _judge(inquiry: Inquiry, scored: Sequence[tuple[Case, Floats]], as_proposed: bool) -> None:
+    inquiry.attempts += 1
+    inquiry.harms = {case.member: _harm(case, losses, case.places) for case, losses in scored}
+    if scored:
+        at_random = [losses for case, losses in scored if case.sampled] or [one for _, one in scored]
+        mean = fmean(losses[0].sum() for losses in at_random)
+        inquiry.lost = lost = Losses(mean=mean, worst=max(inquiry.harms.values()))
+        if lost.mean > inquiry.allowed.mean or lost.worst > inquiry.allowed.worst:
+            inquiry.stage = "in_turn"
+        elif as_proposed:
+            inquiry.status = "passed"
+            return
+    if inquiry.attempts == MOST_ATTEMPTS or not scored:
+        inquiry.status = "failed"
+
+
+def _give_up_on(inquiry: Inquiry, members: set[int]) -> None:
+    """Their checks failed. What may matter there, or now stands in too few cases, cannot be called safe."""
+    for case in inquiry.cases:
+        if case.member in members:
+            _keep(
+                inquiry, [key for key in case.stakes if case.stakes[key] > inquiry.allowed.worst], "unchecked"
+            )
+    inquiry.cases = [case for case in inquiry.cases if case.member not in members]
+    sample = _sample(inquiry)
+    rare = [
+        key for key in inquiry.candidates if sum(key in one.places for one in sample) < LEAST_CONVERSATIONS
+    ]
+    _keep(inquiry, rare, "unchecked")
+
+
+def _keep(inquiry: Inquiry, keys: Sequence[str], reason: Reason) -> None:
+    inquiry.kept |= {key: reason for key in keys if key in inquiry.candidates}
+    inquiry.candidates = [key for key in inquiry.candidates if key not in keys]
+
+
+def _harm(case: Case, losses: Floats, keys: Iterable[str]) -> float:
+    """The most that the answer or any claim of it lost with these players."""
+    return float(np.max(losses[:, _places(case, keys)].sum(axis=1)))
+
+
+def _places(case: Case, keys: Iterable[str]) -> list[int]:
+    return sorted(place for key in keys for place in case.places.get(key, ()))

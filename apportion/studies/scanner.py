@@ -1,0 +1,110 @@
+"""JSON of any length, read piece by piece, with the line that each piece stands in."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO, Any
+
+from apportion.errors import RequestError
+from apportion.schema.parsing import decode
+
+_BLANK = re.compile(r"[\s\ufeff]*")
+_READ_AT_ONCE = 2**16
+_FINDER = json.JSONDecoder()
+
+
+@contextmanager
+def at(place: str) -> Iterator[None]:
+    """Says where in the file a `RequestError` arose."""
+    try:
+        yield
+    except RequestError as error:
+        raise RequestError(
+            place if error.field == "body" else f"{place}: {error.field}", error.message
+        ) from None
+
+
+class Scanner:
+    """Steps through the outer levels of JSON texts, and decodes what stands in them."""
+
+    def __init__(self, text: IO[str], longest: int | None) -> None:
+        self._text, self._longest = text, longest
+        self._buffer, self._at, self._line = "", 0, 1
+        self.position = 0
+
+    @property
+    def place(self) -> str:
+        self.peek()
+        return f"line {self._line}"
+
+    def peek(self) -> str:
+        """The next character that is not blank, or none at the end."""
+        while True:
+            self._move(_BLANK.match(self._buffer, self._at).end())  # type: ignore[union-attr]
+            if self._at < len(self._buffer) or not self._read():
+                return self._buffer[self._at : self._at + 1]
+
+    def items(self, closing: str) -> Iterator[None]:
+        """Stops before each item of the array or object that opens here."""
+        self._move(self._at + 1)
+        if self.peek() != closing:
+            yield
+            while self._expect("," + closing, stay=closing) == ",":
+                yield
+        self._move(self._at + 1)
+
+    def key(self) -> str:
+        self._expect('"', stay='"')
+        key: str = self.value()
+        self._expect(":")
+        return key
+
+    def value(self, since: int | None = None) -> Any:
+        """`since` is the position at which the conversation began, if that was earlier."""
+        with at(self.place):
+            used = 0 if since is None else self.position - since
+            end = self._end_of_value(used)
+            text = self._buffer[self._at : end]
+            self._move(end)
+            return decode(text)
+
+    def _end_of_value(self, used: int) -> int:
+        while True:
+            fault, end = None, len(self._buffer)
+            try:
+                end = _FINDER.raw_decode(self._buffer, self._at)[1]
+            except (RecursionError, ValueError) as error:
+                if not isinstance(error, json.JSONDecodeError):
+                    return end
+                fault = error
+                # No token spans lines, so more text cannot mend what stands before a line break.
+                if (line_end := self._buffer.find("\n", error.pos)) >= 0:
+                    end = line_end
+            if self._longest and used + end - self._at > self._longest:
+                raise RequestError(
+                    "body", f"this is over the limit of {self._longest} characters; shorten it"
+                )
+            # A number may go on in the text that is still to come.
+            whole = end < len(self._buffer) - (0 if fault else 2)
+            if whole or not self._read():
+                if fault:
+                    line = self._line + self._buffer.count("\n", self._at, fault.pos)
+                    raise RequestError("body", f"not valid JSON: {fault.msg} (line {line})")
+                return end
+
+    def _expect(self, allowed: str, stay: str = "") -> str:
+        if not (found := self.peek()) or found not in allowed:
+            raise RequestError(self.place, f"not valid JSON: expecting {' or '.join(map(repr, allowed))}")
+        if found != stay:
+            self._move(self._at + 1)
+        return found
+
+    def _move(self, to: int) -> None:
+        self._line += self._buffer.count("\n", self._at, to)
+        self.position, self._at = self.position + to - self._at, to
+
+    def _read(self) -> bool:
+        if more := self._text.read(max(_READ_AT_ONCE, len(self._buffer) - self._at)):
+            self._buffer, self._at = self._buffer[self._at :] + more, 0
+        return bool(more)
