@@ -8,7 +8,7 @@ from apportion.explain import run
 from apportion.games.ledger import Ledger
 from apportion.reanalysis import derive
 from apportion.verification import recompute
-from apportion_app.commands.explain import print_result
+from apportion_app.commands.result_view import print_result
 from tests.engine.builders import REAL, assistant, chat, plan, refusal
 
 KEY = "The key is under the red pot. Where is it?"

@@ -9,7 +9,7 @@ import httpx
 from rich.progress import Progress
 
 from apportion.schema.request import EXAMPLE_FILE
-from apportion_app.commands.explain import print_result
+from apportion_app.commands.result_view import print_result
 
 
 def explain_example(url: str, data_dir: Path) -> None:

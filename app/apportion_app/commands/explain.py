@@ -1,156 +1,95 @@
-"""`apportion explain`: one job in this process, shown in the terminal."""
+"""`apportion explain`: one job or a study, in this process."""
 
 import json
-import re
+import shutil
 import sys
-from itertools import groupby
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any
+from tempfile import TemporaryFile
+from typing import IO, TYPE_CHECKING, Annotated
 
-import typer
 from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
-from rich.table import Table
-from rich.text import Text
+from typer import Argument, Exit, FileBinaryRead, Option
 
-_MOST_ROWS = 12
-_MOST_SOURCES = 3
-_MOST_CHARACTERS = 600
-_QUOTED_CHARACTERS = 200
-_RAISES, _LOWERS = (230, 140, 20), (60, 140, 220)
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+from apportion_app.commands.result_view import print_result
+from apportion_app.commands.terminal import plain, progress_bars
+
+if TYPE_CHECKING:
+    from apportion.catalog import Catalog
+
+_REQUEST = "A log or a job's body as JSON, many as JSON Lines, or - for stdin."
 
 
 def explain(
-    request: Annotated[typer.FileBinaryRead, typer.Argument(help="A job's body as JSON, or - for stdin.")],
-    as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
-    config: Annotated[Path | None, typer.Option(help="The TOML file that declares models.")] = None,
+    request: Annotated[FileBinaryRead, Argument(help=_REQUEST)],
+    as_json: Annotated[bool, Option("--json", help="Print the result as JSON.")] = False,
+    config: Annotated[Path | None, Option(help="The TOML file that declares models.")] = None,
+    settings: Annotated[
+        str | None, Option(help="A study's `config` as JSON, in place of the file's.")
+    ] = None,
+    against: Annotated[
+        Path | None, Option(exists=True, dir_okay=False, help="An earlier study to compare with.")
+    ] = None,
+    csv: Annotated[Path | None, Option(dir_okay=False, help="Also write a study's table here.")] = None,
+    work: Annotated[
+        Path | None,
+        Option(dir_okay=False, help="Where a study is saved, to resume.", show_default="REQUEST.work"),
+    ] = None,
 ) -> None:
-    """Explain one request here, with no server or Redis."""
+    """Explain one conversation, or study many, with no server or Redis."""
     # Imported late, so that `--help` is quick.
     from apportion.errors import BackendError, RequestError
+    from apportion.schema.parsing import decode
+    from apportion.studies.reading import StudyFile
+    from apportion.studies.scanner import at
+    from apportion_app.commands.study import Source, report, run_study
+    from apportion_store.settings import load_settings
+
+    try:
+        with _copy(request) as body, _copy(against.open("rb") if against else None) as earlier:
+            file, catalog = StudyFile(body), load_settings(config)
+            if not (file.declared or file.count > 1 or settings or against or csv or work):
+                body.seek(0)
+                return _explain_one(body.read(), catalog, as_json)
+            path = Path(getattr(request, "name", ""))
+            with at("--settings"):
+                study = Source(file, path if path.is_file() else None, settings and decode(settings))
+            with at("--against"):
+                first = Source(StudyFile(earlier), against) if against else None
+            with progress_bars() as progress:
+                found = run_study(study, first, work, catalog, progress)
+    except (RequestError, BackendError) as error:
+        Console(stderr=True).print(plain(f"error: {error}"), soft_wrap=True)
+        raise Exit(2 if isinstance(error, RequestError) else 1) from None
+    report(found, as_json, csv)
+
+
+@contextmanager
+def _copy(file: IO[bytes] | None) -> Iterator[IO[bytes]]:
+    """A study reads its file several times. A pipe allows only one, and a live log grows meanwhile."""
+    with TemporaryFile() as copy:
+        if file:
+            with file:
+                shutil.copyfileobj(file, copy)
+        yield copy
+
+
+def _explain_one(body: bytes, catalog: "Catalog", as_json: bool) -> None:
     from apportion.explain import run
     from apportion.games.ledger import Ledger
     from apportion.plan import make_plan
     from apportion.schema.parsing import parse
     from apportion_app.bodies import JobRequest
-    from apportion_store.settings import load_settings
 
-    errors = Console(stderr=True)
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    try:
-        plan = make_plan(parse(JobRequest, request.read()), load_settings(config))
-        with Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal) as progress:
-            planned = plan.summary()
-            bar = progress.add_task(
-                "Evaluating coalitions", total=planned.evaluations + planned.guide_evaluations
-            )
-            result = run(plan, Ledger(sink=lambda _, evaluated: progress.update(bar, completed=evaluated)))
-    except (RequestError, BackendError) as error:
-        errors.print(_text(f"error: {error}"), soft_wrap=True)
-        raise typer.Exit(2 if isinstance(error, RequestError) else 1) from None
+    plan = make_plan(parse(JobRequest, body), catalog)
+    with progress_bars() as progress:
+        planned = plan.summary()
+        bar = progress.add_task(
+            "Evaluating coalitions", total=planned.evaluations + planned.guide_evaluations
+        )
+        result = run(plan, Ledger(sink=lambda _, evaluated: progress.update(bar, completed=evaluated)))
     if as_json:
         sys.stdout.write(json.dumps(result.model_dump(mode="json"), indent=2) + "\n")
     else:
         print_result(result.model_dump(mode="json"))
-
-
-def print_result(result: dict[str, Any]) -> None:
-    """Each claim with its sources, the players coloured by value, then the strongest of them in a table."""
-    console = Console(highlight=False)
-    largest = max(map(abs, result["values"])) or 1.0
-    if result["citations"]:
-        _print_claims(console, result)
-    # A long prompt would push the claims off the screen.
-    if not result["citations"] or sum(len(label["text"]) for label in result["labels"]) <= _MOST_CHARACTERS:
-        _print_players(console, result, largest)
-    console.print(_strongest(result, largest))
-    for zoom in result["zoom"] or ():
-        label = result["labels"][zoom["player"]]
-        console.print(_text(f"Within player {zoom['player']} ({_place(label)})", "bold"))
-        console.print(_strongest(zoom, max(largest, *map(abs, zoom["values"]))))
-    for label in result["fixed"]:
-        held = _text(f"In every prompt ({label['name']}): {' '.join(label['text'].split())}")
-        held.truncate(_QUOTED_CHARACTERS, overflow="ellipsis")
-        console.print(held)
-    method = f"{result['estimator']}, {result['evaluations']} evaluations"
-    if guide := result["audit"].get("guide"):
-        method += f" and {guide['evaluations']} of a guide"
-    ends = f"{result['base_value']:.4g} with no player and {result['grand_value']:.4g} with all"
-    console.print(f"{result['estimand']} values ({method}). The payoff is {ends}.", markup=False)
-    console.print(Text.assemble(("Orange", _shade(1)), " raises it, ", ("blue", _shade(-1)), " lowers it."))
-    for note in result["notes"]:
-        console.print(_text(f"Note: {note}"))
-
-
-def _print_claims(console: Console, result: dict[str, Any]) -> None:
-    from apportion.schema.result import Citation
-    from apportion_app.claim_words import remark_on, subject_of
-
-    for citation in map(Citation.model_validate, result["citations"]):
-        console.print(_text(f"{subject_of(citation)} {citation.text}".lstrip(), "bold"))
-        if remark := remark_on(citation):
-            console.print(f"  {remark}", style="italic")
-        sources, rows = citation.sources or [], Table.grid(padding=(0, 1))
-        for index in sources[:_MOST_SOURCES]:
-            label = result["labels"][index]
-            source = _text(f"{_place(label)}: {' '.join(label['text'].split())}")
-            source.truncate(_QUOTED_CHARACTERS, overflow="ellipsis")
-            rows.add_row(f"  {citation.values[index]:+.2f}", source)
-        if len(sources) > _MOST_SOURCES:
-            rows.add_row("", f"and {len(sources) - _MOST_SOURCES} more")
-        if sources:
-            console.print(rows)
-    console.print("\nThe whole answer", style="bold underline")
-
-
-def _place(label: dict[str, Any]) -> str:
-    if label["document"] is not None:
-        # A tool's definition stands in no message.
-        return f"{'document' if label['role'] else 'tool'} {label['document_name'] or label['document'] + 1}"
-    return label["name"] or label["role"] or "prompt"
-
-
-def _print_players(console: Console, result: dict[str, Any], largest: float) -> None:
-    players = list(zip(result["labels"], result["values"], strict=True))
-    for (_, role), members in groupby(players, lambda one: (one[0]["message_index"], one[0]["role"])):
-        line, end = Text(), None
-        line.append(f"{role or 'players'}:", "bold")
-        for label, value in members:
-            line.append("" if end is not None and label["start"] == end else " ")
-            line.append(_text(label["text"], _shade(value / largest)))
-            end = label["end"]
-        console.print(line)
-    if result["answer"] is not None:
-        console.print(
-            Text.assemble((f"answer ({result['answer_source']}): ", "bold"), _text(result["answer"]))
-        )
-
-
-def _strongest(result: dict[str, Any], largest: float) -> Table:
-    values, intervals = result["values"], result["intervals"]
-    ranked = sorted(range(len(values)), key=lambda index: -abs(values[index]))
-    hidden = len(ranked) - _MOST_ROWS
-    table = Table(box=None, padding=(0, 2), caption=f"and {hidden} smaller" if hidden > 0 else None)
-    table.add_column("\nplayer", max_width=44, no_wrap=True)
-    table.add_column("\nvalue", justify="right")
-    table.add_column("\n95% interval" if intervals else "", justify="right")
-    for index in ranked[:_MOST_ROWS]:
-        label = result["labels"][index]
-        interval = "{:+.4f} to {:+.4f}".format(*intervals[index]) if intervals else ""
-        name = " ".join((label["name"] or label["text"]).split())
-        table.add_row(_text(name), Text(f"{values[index]:+.4f}", _shade(values[index] / largest)), interval)
-    table.add_row()
-    return table
-
-
-def _shade(strength: float) -> str:
-    hue = _RAISES if strength > 0 else _LOWERS
-    red, green, blue = (round(255 + (channel - 255) * abs(strength)) for channel in hue)
-    return f"rgb(0,0,0) on rgb({red},{green},{blue})"
-
-
-def _text(text: str, style: str = "") -> Text:
-    """A conversation must not be able to steer the terminal."""
-    shown = _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
-    return Text(shown, style)
