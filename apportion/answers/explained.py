@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from os.path import commonprefix
 from typing import NamedTuple, NotRequired, TypedDict
 
 from apportion.answers.calls import Call
@@ -27,6 +28,10 @@ class Answer(TypedDict):
     calls: NotRequired[list[Call]]
     call_opening: NotRequired[str]
     """What the model writes before a tool's name."""
+    markup: NotRequired[list[list[int]]]
+    """The start and end of each control token that the model wrote."""
+    opening_markup: NotRequired[list[list[int]]]
+    """The same, in `call_opening`."""
     cut_off: NotRequired[bool]
 
 
@@ -70,11 +75,33 @@ class Explained:
         first, last = self.span(options.answer_span, field)
         for start, end in ((call["name"][0] - shift, call["name"][1] - shift) for call in calls):
             if start < last and first < end and text[start:end] != foil:
-                closing = _NAME_END.findall(text, end)[0]
+                token = next((text[at:to] for at, to in self._markup if at == end), None)
+                closing = token or _NAME_END.findall(text, end)[0]
                 return Foil(text[:start] + foil + closing, end + len(closing))
         raise RequestError(
             f"{field}.foil", "the answer calls no other tool here; name one that it did not call"
         )
+
+    def markup_in(self, text: str) -> list[Offsets]:
+        """The control tokens of a text to score: those of the answer, or of a call, that it starts as."""
+        own, opening = self.text, self.answer.get("call_opening", "")
+        shared = len(commonprefix([own, text]))  # noqa: RUF071
+        found = {(start, end) for start, end in self._markup if end <= shared}
+        if text.startswith(opening):
+            found.update((start, end) for start, end in self.answer.get("opening_markup", ()))
+        # Another tool's name ends as the called one's does.
+        shift = scored_part(self.answer)[0]
+        name_ends = {call["name"][1] - shift for call in self.answer.get("calls", ())}
+        closings = (own[start:end] for start, end in self._markup if start in name_ends)
+        found.update((len(text) - len(token), len(text)) for token in closings if text.endswith(token))
+        return sorted(found)
+
+    @property
+    def _markup(self) -> list[Offsets]:
+        """In the scored part."""
+        first, last = scored_part(self.answer)
+        spans = self.answer.get("markup", ())
+        return [(start - first, end - first) for start, end in spans if first <= start and end <= last]
 
     def _trimmed(self, text: str) -> str:
         return (self.trims and text.strip()) or text

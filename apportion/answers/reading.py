@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from apportion.answers.calls import generated_calls, logged_calls, tool_names
 from apportion.answers.explained import Answer, Explained, part_to_score
-from apportion.backends.base import END_OF_TURN
+from apportion.backends.base import END_OF_TURN, Written
 from apportion.prompts.conversation import Conversation, Message, ToolCall
 from apportion.schema.config import Passage
 
@@ -22,7 +22,9 @@ class AnswerReader:
 
     def read(self, text: str, write: Callable[[Message], str]) -> Answer:
         """`write` gives an assistant message as the model writes it."""
-        answer = Answer(text=text, token_offsets=[])
+        answer = Answer(text=str(text), token_offsets=[])
+        if markup := _markup(text, 0, len(text)):
+            answer["markup"] = markup
         if self.verbatim or not text:
             return answer
         # A continuation's first space is part of its first word.
@@ -30,7 +32,11 @@ class AnswerReader:
         answer["scored"] = [start, end]
         if tools := self._tools():
             call = Message("assistant", "", tool_calls=(ToolCall("", _MARK, "{}"),))
-            answer["call_opening"] = write(call).partition(_MARK)[0].lstrip()
+            written = write(call)
+            opening = written.partition(_MARK)[0]
+            answer["call_opening"] = opening.lstrip()
+            if markup := _markup(written, len(opening) - len(opening.lstrip()), len(opening)):
+                answer["opening_markup"] = markup
             logged = self.logged
             answer["calls"] = (
                 logged_calls(text, start, logged) if logged else generated_calls(text, start, tools)
@@ -48,3 +54,9 @@ class AnswerReader:
         return tool_names(
             self.prompt._replace(messages=(*self.prompt.messages, *filter(None, [self.logged])))
         )
+
+
+def _markup(text: str, start: int, end: int) -> list[list[int]]:
+    """Within this stretch, and counted from its start."""
+    spans = text.markup if isinstance(text, Written) else ()
+    return [[first - start, last - start] for first, last in spans if start <= first and last <= end]

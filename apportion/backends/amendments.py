@@ -17,6 +17,7 @@ from apportion.backends.server_errors import ServerError
 T = TypeVar("T")
 
 PLACEHOLDER = "_"
+TEMPLATE_KWARGS = "chat_template_kwargs"
 NO_PENALTIES = {"repetition_penalty": 1, "repeat_penalty": 1}
 """vLLM takes a penalty from the model's config, and llama-cpp-python has one by default."""
 # Gemini documents this value for a call that it did not sign itself.
@@ -146,6 +147,12 @@ PENALTIES = Amendment(
 )
 # The first that fits a complaint is tried first. Servers have no common words for a blank message.
 CHAT = (
+    Amendment(
+        "calls_without_template_kwargs",
+        rf"(?=.*{TEMPLATE_KWARGS})(?=.*(extra|unknown|unrecognized|unsupported))",
+        lambda body: {TEMPLATE_KWARGS} & body.keys(),
+        lambda body: _without(body, TEMPLATE_KWARGS),
+    ),
     Amendment(
         "calls_without_signatures",
         r"extra_content",

@@ -3,6 +3,7 @@
 import asyncio
 import json
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 from apportion.backends.amendments import (
@@ -11,6 +12,7 @@ from apportion.backends.amendments import (
     PENALTIES,
     PLACEHOLDER,
     REASONING,
+    TEMPLATE_KWARGS,
     Amender,
     Amendment,
     signed,
@@ -57,7 +59,11 @@ class ApiBackend(GeneratingModel):
     def describe(self) -> dict[str, Any]:
         settings = self._declaration.model_dump(mode="json", include=_SETTINGS)
         settings["tokenizer_revision"] = self._tokenizer and self._tokenizer.commit
-        return {"revision": self._declaration.revision, "device": "remote", "settings": settings}
+        return {
+            "revision": self._declaration.revision,
+            "device": "remote",
+            "settings": settings,
+        } | self._declaration.template_record
 
     def usage(self) -> dict[str, int]:
         return dict(self._server.usage)
@@ -67,6 +73,11 @@ class ApiBackend(GeneratingModel):
 
     def answer_text(self, answer: Message) -> str:
         return self._tokenizer.answer_text(answer) if self._tokenizer else plain_answer(answer)
+
+    def write(self, prompt: Conversation, answer: Message | str) -> str:
+        if self._tokenizer:
+            return self._tokenizer.write(prompt, answer)
+        return answer if isinstance(answer, str) else plain_answer(answer)
 
     def token_offsets(self, answer: str) -> list[int]:
         return self._scoring_tokenizer().answer_offsets(answer)
@@ -96,8 +107,10 @@ class ApiBackend(GeneratingModel):
         draft: str | None = None,
     ) -> Stream[Generation]:
         async def generate_one(prompt: Conversation, caller: Caller) -> Generation:
+            write = plain_answer if prompt.templating.before_0_3 else partial(self.write, prompt)
             try:
-                return await self._complete(caller, prompt, max_new_tokens, generation_of, logprobs)
+                read = partial(generation_of, write=write)
+                return await self._complete(caller, prompt, max_new_tokens, read, logprobs)
             except ServerError as error:
                 if refusal := refusal_in(error):
                     return Generation("", refusal=refusal)
@@ -137,6 +150,8 @@ class ApiBackend(GeneratingModel):
         body["messages"] = [self._message(one) for one in prompt.messages]
         if tools := json.loads(prompt.tools or "[]"):
             body["tools"] = tools
+        if kwargs := json.loads(prompt.templating.kwargs):
+            body[TEMPLATE_KWARGS] = kwargs
         return await self._call(caller, "/chat/completions", body, read, [*amendments, *CHAT])
 
     async def _call(
@@ -148,10 +163,10 @@ class ApiBackend(GeneratingModel):
         amendments: Sequence[Amendment],
     ) -> T:
         declared = self._declaration
-        # A penalty that is declared for answers would fail the check of a score.
-        extra = {
-            key: value for key, value in extra_body(declared).items() if key not in NO_PENALTIES.keys() & body
-        }
+        # A penalty that is declared for answers would fail the check of a score. The prompt's kwargs
+        # already hold the declared ones.
+        decided = {*NO_PENALTIES, TEMPLATE_KWARGS} & body.keys()
+        extra = {key: value for key, value in extra_body(declared).items() if key not in decided}
 
         def count_and_read(reply: Json) -> T:
             try:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeVar, runtime_checkable
+from typing import Any, Protocol, Self, TypeVar, runtime_checkable
 
 from apportion.games.estimator import Coalitions
 from apportion.prompts.conversation import Conversation, Message
@@ -16,6 +16,21 @@ END_OF_TURN = "\0"
 
 class Continuation(str):
     """An answer that runs on from its prompt's last character, so a tokenizer must put no space before it."""
+
+
+class Written(str):
+    """An answer to score where the model's template writes an answer to `prompt`.
+
+    `markup` holds the start and end of each of the model's own control tokens. The rest is text.
+    """
+
+    prompt: Conversation
+    markup: Sequence[tuple[int, int]]
+
+    def __new__(cls, text: str, prompt: Conversation, markup: Sequence[tuple[int, int]] = ()) -> Self:
+        written = super().__new__(cls, text)
+        written.prompt, written.markup = prompt, markup
+        return written
 
 
 Stream = Iterator[list[tuple[int, T]]]
@@ -75,6 +90,12 @@ class CountsTokens(Protocol):
         """How many tokens of each prompt the server read. 0 if it does not say, or rejects the prompt."""
 
 
+@runtime_checkable
+class HasTemplate(Protocol):
+    def write(self, prompt: Conversation, answer: Message | str) -> str:
+        """A logged message as this model would have written it, or a text that it generated: `Written`."""
+
+
 class Guide(Protocol):
     """A cheap stand-in for scoring one conversation's coalitions."""
 
@@ -99,7 +120,7 @@ class LanguageModel(Model, Protocol):
     def score(
         self, prompts: Sequence[Conversation], answers: Sequence[str], reference: Conversation | None = None
     ) -> Stream[Scores]:
-        """Force each answer, tokenized on its own, after each prompt. `reference` asks for divergences."""
+        """Force each answer after each prompt. `reference` asks for divergences."""
 
     def generate(
         self,

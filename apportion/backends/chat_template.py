@@ -1,10 +1,11 @@
 """A model's Jinja chat template, with plain forms for whatever it would drop or reject."""
 
 import json
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
-from functools import lru_cache, reduce
+from functools import cached_property, lru_cache, reduce
 from itertools import combinations, count
 from os.path import commonprefix
 from typing import Any, NoReturn
@@ -14,10 +15,13 @@ from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
+from apportion.answers.visible import has_text_beside_calls
+from apportion.backends.message_forms import CALL_FORMS, Escape, Form, in_form, map_strings, parse_arguments
 from apportion.errors import RequestError
 from apportion.prompts import plain
-from apportion.prompts.conversation import Conversation, Message
+from apportion.prompts.conversation import Conversation, Message, Templating, ToolCall
 
+Json = dict[str, Any]
 Rewrite = Callable[[Conversation], Conversation]
 
 # In the order in which they apply. The fewest that make the template show everything are used.
@@ -34,7 +38,9 @@ REWRITES: tuple[Rewrite, ...] = (
 TODAY = datetime(2025, 1, 1)
 # A template is a program: it rejects input by raising, or by tripping over it.
 REJECTIONS = (TemplateError, TypeError, ValueError, LookupError)
-_QUESTION = Message("user", "?")
+MARK = re.compile(r"§\d+§")
+QUESTION = Message("user", "§9§")
+_BEFORE_0_3 = Templating(before_0_3=True)
 
 
 class ChatTemplate:
@@ -47,31 +53,42 @@ class ChatTemplate:
         environment.filters["tojson"] = _to_json
         self._template = environment.from_string(
             source,
-            {**variables, "raise_exception": _reject, "strftime_now": TODAY.strftime, "documents": None},
+            {**variables, "raise_exception": _reject, "strftime_now": TODAY.strftime},
         )
         self._rewrites_for = lru_cache(maxsize=64)(self._choose_rewrites)
 
-    def prompt(self, conversation: Conversation, escape: Callable[[str], str]) -> str:
+    def prompt(self, conversation: Conversation, escape: Escape) -> str:
         """The text up to the answer. Each string of the conversation passes through `escape` first."""
-        rewritten = _apply(self._rewrites_for(_probe(conversation)), conversation)
+        rewritten = _apply(self._rewrites_for(probe_of(conversation)), conversation)
         try:
             return self._render(rewritten, escape)
         except REJECTIONS as error:
             raise RequestError("snapshot", f"The model's chat template rejects it: {error}") from error
 
+    def finished(self, probe: Conversation, answer: Message, escape: Escape) -> str:
+        """The text of a probe with its answer. Empty if the template rejects that."""
+        prompt = _apply(self._rewrites_for(probe), probe)
+        with suppress(*REJECTIONS):
+            return self._render(prompt._replace(messages=(*prompt.messages, answer)), escape, open_turn=False)
+        return ""
+
+    @property
+    def reasons_apart(self) -> bool:
+        return self._form.reasoning_apart
+
     def answer(self, message: Message) -> str:
-        """An assistant message as the template writes it, without the end of the turn."""
-        message = message._replace(name=None)
-        if not message.tool_calls or not self._shows(_probe(Conversation((_QUESTION, message)))):
+        """An assistant message as 0.2.0 scored it."""
+        answered = Conversation((QUESTION, message._replace(name=None)), templating=_BEFORE_0_3)
+        if not message.tool_calls or not self._shows(probe_of(answered)):
             return plain.plain_answer(message)
-        turn = self._render(Conversation((_QUESTION, message)), open_turn=False)
+        turn = self._render(answered, open_turn=False)
         opening, closing = self.around_answer()
         return turn[len(commonprefix([turn, opening])) :].removesuffix(closing)  # noqa: RUF071
 
     def around_answer(self) -> tuple[str, str]:
         """What the template writes before and after the text of an assistant's turn."""
         with suppress(*REJECTIONS):
-            turn = self._render(Conversation((_QUESTION, Message("assistant", "\0"))), open_turn=False)
+            turn = self._render(Conversation((QUESTION, Message("assistant", "\0"))), open_turn=False)
             opening, _, closing = turn.partition("\0")
             return opening, closing
         return "", ""
@@ -83,6 +100,8 @@ class ChatTemplate:
                     return rewrites
         if self._shows(probe, (plain.single_turn,)):
             return (plain.single_turn,)
+        if probe.templating.kwargs != "{}" and self._try(Conversation((QUESTION,))):
+            raise RequestError("snapshot.chat_template_kwargs", "The model's chat template rejects these.")
         raise RequestError(
             "config.backend", "This model's chat template cannot show a user's text. Pick another."
         )
@@ -109,34 +128,65 @@ class ChatTemplate:
             return self._render(conversation)
         return None
 
-    def _render(
-        self, conversation: Conversation, escape: Callable[[str], str] = str, open_turn: bool = True
+    def _render(self, conversation: Conversation, escape: Escape = str, open_turn: bool = True) -> str:
+        form = None if conversation.templating.before_0_3 else self._form
+        messages = [in_form(message, form, escape) for message in conversation.messages]
+        tools = conversation.tools and map_strings(json.loads(conversation.tools), escape)
+        kwargs = map_strings(json.loads(conversation.templating.kwargs), escape)
+        return self._run(messages, open_turn, tools, kwargs)
+
+    def _run(
+        self, messages: list[Json], open_turn: bool, tools: Any = None, kwargs: Json | None = None
     ) -> str:
+        given = {key: value for key, value in (kwargs or {}).items() if key not in self._template.globals}
         return self._template.render(
-            messages=_map_strings([message.as_openai(_parse) for message in conversation.messages], escape),
-            tools=conversation.tools and _map_strings(json.loads(conversation.tools), escape),
-            add_generation_prompt=open_turn,
+            {"documents": None} | given, messages=messages, tools=tools, add_generation_prompt=open_turn
         )
 
+    @cached_property
+    def _form(self) -> Form:
+        """The first in which the template shows a call, and how it takes reasoning."""
+        question, call = QUESTION.as_openai(), (ToolCall("call_1", "§0§", '{"key": "§1§"}'),)
 
-def _probe(conversation: Conversation) -> Conversation:
+        def marks(*messages: Json) -> set[str]:
+            with suppress(*REJECTIONS):
+                return set(MARK.findall(self._run([question, *messages], open_turn=False)))
+            return set()
+
+        def answer(form: Form, text: str, calls: tuple[ToolCall, ...] = ()) -> Json:
+            return in_form(Message("assistant", text, tool_calls=calls), form, str)
+
+        form = next((one for one in CALL_FORMS if marks(answer(one, "", call)) >= {"§0§", "§1§"}), Form())
+        thought, apart = "<think>§2§</think>§3§", form._replace(reasoning_apart=True, apart_beside_both=True)
+        reads_tags = "§2§" not in marks(answer(form, thought), question)
+        if reads_tags or "§2§" not in marks(answer(apart, thought)) | marks(answer(apart, thought, call)):
+            return form
+        return apart._replace(apart_beside_both="§2§" in marks(answer(apart, thought, call)))
+
+
+def probe_of(conversation: Conversation) -> Conversation:
     """The same shape with a numbered mark in each field, so that all coalitions get the same rewrites."""
     marks = (f"§{number}§" for number in count())
+    templating = conversation.templating
+    # Many templates drop the text beside a call, which is no loss where there is none.
+    beside_calls = (
+        templating.before_0_3 or templating.text_beside_calls or has_text_beside_calls(conversation)
+    )
 
     def arguments(logged: str) -> str:
-        return f'{{"key": "{next(marks)}"}}' if isinstance(_parse(logged), dict) else next(marks)
+        return f'{{"key": "{next(marks)}"}}' if isinstance(parse_arguments(logged), dict) else next(marks)
 
     messages = (
         Message(
             message.role,
-            next(marks),
+            next(marks) if beside_calls or not message.tool_calls else "",
             message.name and next(marks),
             tuple(c._replace(name=next(marks), arguments=arguments(c.arguments)) for c in message.tool_calls),
             message.tool_call_id,
         )
         for message in conversation.messages
     )
-    return Conversation(tuple(messages), conversation.tools)
+    return conversation._replace(messages=tuple(messages))
 
 
 def _recast(conversation: Conversation, old: str, new: str) -> Conversation:
@@ -145,25 +195,8 @@ def _recast(conversation: Conversation, old: str, new: str) -> Conversation:
 
 
 def _apply(rewrites: tuple[Rewrite, ...], conversation: Conversation) -> Conversation:
-    return reduce(lambda result, rewrite: rewrite(result), rewrites, conversation)
-
-
-def _parse(arguments: str) -> dict[str, Any] | str:
-    """Templates expect an object. Anything else stays the text that was logged."""
-    with suppress(ValueError, RecursionError):
-        if isinstance(parsed := json.loads(arguments), dict):
-            return parsed
-    return arguments
-
-
-def _map_strings(value: Any, change: Callable[[str], str]) -> Any:
-    if isinstance(value, str):
-        return change(value)
-    if isinstance(value, list):
-        return [_map_strings(item, change) for item in value]
-    if isinstance(value, dict):
-        return {change(key): _map_strings(item, change) for key, item in value.items()}
-    return value
+    rewritten = reduce(lambda result, rewrite: rewrite(result), rewrites, conversation)
+    return rewritten._replace(templating=conversation.templating)
 
 
 def _to_json(value: Any, ensure_ascii: bool = False, **options: Any) -> str:

@@ -4,17 +4,21 @@ import json
 import re
 import secrets
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import chain, takewhile
+from os.path import commonprefix
 from typing import Any
 
 from tokenizers import Tokenizer
 
-from apportion.backends.base import END_OF_TURN, Continuation
-from apportion.backends.chat_template import ChatTemplate
+from apportion.backends.answer_turn import AnswerTurn
+from apportion.backends.base import END_OF_TURN, Continuation, Written
+from apportion.backends.chat_template import ChatTemplate, probe_of
 from apportion.backends.marks import FIXED, SEPARATORS, unmark
+from apportion.backends.placement import Placement, place, unplaced
 from apportion.backends.tokenizer_files import read_tokenizer
 from apportion.prompts.conversation import Conversation, Message
-from apportion.prompts.plain import plain_answer, transcript
+from apportion.prompts.plain import ANSWER_HEADING, plain_answer, transcript
 
 # Added tokens such as <tool_call> steer a model without being flagged special. Runs of spaces do not.
 MARKUP = re.compile(r"<.+>|\[.+\]")
@@ -32,7 +36,13 @@ class ChatTokenizer:
     def __init__(self, model_id: str, revision: str = "main") -> None:
         files = read_tokenizer(model_id, revision)
         self.commit = files.commit
-        self._template = ChatTemplate(files.template, files.token_names) if files.template else None
+        self._template, self._tool_template = (
+            ChatTemplate(source, files.token_names) if source else None
+            for source in (files.template, files.tool_template)
+        )
+        self._turn_of = lru_cache(maxsize=16)(
+            lambda template, probe: AnswerTurn(template, probe, self._escape, self._control)
+        )
         self._secret = f"Q{secrets.randbits(96)}Z"
         self._load_aliased(files.definition)
         end = self._controls.get(files.token_names.get("eos_token", ""))
@@ -76,11 +86,43 @@ class ChatTokenizer:
         opening = first[: len(first) - len(first.lstrip())]
         return self.answer_ids(opening + text.lstrip(SEPARATORS)) or player
 
+    def write(self, prompt: Conversation, answer: Message | str) -> Written:
+        """A logged message as the model would have written it, or a text that it has generated."""
+        if not (turn := self._turn(prompt)):
+            return Written(answer if isinstance(answer, str) else plain_answer(answer), prompt)
+        text, markup = "", []
+        parts = self._control.split(turn.adopt(answer) if isinstance(answer, str) else turn.write(answer))
+        for position, part in enumerate(parts):
+            if position % 2:
+                markup.append((len(text), len(text) + len(part)))
+            text += self._unescape(part)
+        return Written(text, prompt, markup)
+
+    def place(self, answers: Sequence[str]) -> Placement:
+        """The answers to one prompt, and how that prompt ends before them."""
+        written = [answer for answer in answers if isinstance(answer, Written)]
+        if not written:
+            return unplaced(list(map(self.answer_ids, answers)))
+        opened = self._in_turn(self._leads(written[0])[0], Written("", written[0].prompt))[0]
+        leads, ids, _ = zip(*(self._in_turn(self._leads(one)[1], one) for one in written), strict=True)
+        return place(opened, list(leads), list(ids))
+
+    def render_answered(self, conversation: Conversation, answer: str) -> str:
+        """The prompt and the answer, for a server that takes text."""
+        text = self.render(conversation)
+        if isinstance(answer, Written) and self.place([answer]).fits(self.prompt_ids([conversation])[0]):
+            opened, lead = map(self._unescape, self._leads(answer))
+            shared = len(commonprefix([opened, lead]))  # noqa: RUF071
+            text = text.removesuffix(opened[shared:]) + lead[shared:]
+        return text + self.spell(answer)
+
     def answer_ids(self, answer: str) -> list[int]:
-        """The answer tokenized on its own. It has an end-of-turn token only for a final `END_OF_TURN`."""
+        """The answer's own tokens. It has an end-of-turn token only for a final `END_OF_TURN`."""
+        if isinstance(answer, Written):
+            return self._in_turn(self._leads(answer)[1], answer)[1]
         if answer.endswith(END_OF_TURN) and (end := self._controls.get(self._turn_end)):
             return [*self.answer_ids(answer[:-1]), end["id"]]
-        return self._real([token for token, _ in self._tokens(self.spell(answer))])
+        return self._real([token for token, *_ in self._tokens(self.spell(answer))])
 
     def spell(self, answer: str) -> str:
         """The answer for a server that takes text."""
@@ -88,11 +130,27 @@ class ChatTokenizer:
 
     def answer_offsets(self, answer: str) -> list[int]:
         """The code point at which each of `answer_ids` starts."""
-        return [start for _, start in self._tokens(answer)]
+        if isinstance(answer, Written):
+            return self._in_turn(self._leads(answer)[1], answer)[2]
+        return [start for _, start, _ in self._tokens(answer)]
 
     def answer_text(self, answer: Message) -> str:
-        """A logged assistant message, tool calls included, as this model would have written it."""
+        """A logged assistant message as 0.2.0 scored it."""
         return self._template.answer(answer) if self._template else plain_answer(answer)
+
+    def generated(self, ids: Sequence[int], prompt: Conversation) -> str:
+        """The answer that these tokens are to the prompt, with the markup of its calls and its reasoning."""
+        if prompt.templating.before_0_3 or not (turn := self._turn(prompt)):
+            return self.decode(ids, prompt.continuation)
+        text = self._tokenizer.decode(
+            [self._alias_ids.get(token, token) for token in ids], skip_special_tokens=False
+        )
+
+        def shown(alias: re.Match[str]) -> str:
+            content = self._contents[int(alias[1])]
+            return content if content in turn.markup or not self._controls[content]["special"] else ""
+
+        return turn.as_logged(self._aliases.sub(shown, text))
 
     def decode(self, ids: Sequence[int], continuation: bool = False) -> str:
         """Generated tokens as text, without the special ones. A continuation keeps its first space."""
@@ -101,15 +159,51 @@ class ChatTokenizer:
         text = text.removeprefix(self._tokenizer.decode(lead_in))
         return self._aliases.sub(lambda match: self._contents[int(match[1])], text)
 
-    def _tokens(self, answer: str) -> list[tuple[int, int]]:
-        """Each token, and the code point at which it starts."""
+    def _tokens(self, answer: str) -> list[tuple[int, int, int]]:
+        """Each token, and the code points at which it starts and ends."""
         lead_in = _LEAD_IN if self._adds_space and isinstance(answer, Continuation) else ""
         encoding = self._tokenizer.encode(lead_in + answer, add_special_tokens=False)
         tokens = zip(encoding.ids, encoding.offsets, strict=True)
-        return [(token, start - len(lead_in)) for token, (start, _) in tokens if start >= len(lead_in)]
+        shift = len(lead_in)
+        return [(token, start - shift, end - shift) for token, (start, end) in tokens if start >= shift]
 
     def _template_for(self, conversation: Conversation) -> ChatTemplate | None:
-        return None if conversation.continuation else self._template
+        if conversation.continuation:
+            return None
+        with_tools = conversation.tools and not conversation.templating.before_0_3
+        return (with_tools and self._tool_template) or self._template
+
+    def _turn(self, prompt: Conversation) -> AnswerTurn | None:
+        template = self._template_for(prompt)
+        return self._turn_of(template, probe_of(prompt)) if template else None
+
+    def _leads(self, answer: Written) -> tuple[str, str]:
+        """How the prompt ends when it is to be answered, and how it ends before this answer."""
+        if not (turn := self._turn(answer.prompt)):
+            return ANSWER_HEADING, ANSWER_HEADING
+        return turn.opened, turn.lead(answer)
+
+    def _in_turn(self, lead: str, answer: Written) -> tuple[list[int], list[int], list[int]]:
+        """Tokenized together: the lead's tokens, the answer's, and the code points at which those start.
+
+        A token that holds some of both, such as a space and a word, is the answer's.
+        """
+        text, markup = self.spell(answer), list(answer.markup)
+        if answer.endswith(END_OF_TURN):
+            markup.append((len(answer) - 1, len(text)))
+        before = "".join(self._aliased(lead))
+        spelled, origins, at = "", [], 0
+        for start, end in [*markup, (len(text), len(text))]:
+            # A guide's tokenizer may lack the token.
+            token = self._controls[text[start:end]]["content"] if text[start:end] in self._controls else None
+            spelled += text[at:start] + (token or text[start:end])
+            origins += [*range(at, start), *([start] * len(token) if token else range(start, end))]
+            at = end
+        tokens = self._tokens(Continuation(before + spelled))
+        own = [(token, start) for token, start, end in tokens if end > len(before)]
+        ids = self._real([token for token, *_ in tokens])
+        offsets = [origins[max(start - len(before), 0)] for _, start in own]
+        return ids[: len(ids) - len(own)], ids[len(ids) - len(own) :], offsets
 
     def _real(self, ids: list[int]) -> list[int]:
         return [self._real_ids.get(token, token) for token in ids] if self._real_ids else ids
@@ -145,7 +239,10 @@ class ChatTokenizer:
         """The prompt, cut before each control token that the template wrote. No token spans such a cut."""
         if not (template := self._template_for(conversation)):
             return [transcript(conversation)]
-        parts = self._control.split(template.prompt(conversation, self._escape))
+        return self._aliased(template.prompt(conversation, self._escape))
+
+    def _aliased(self, escaped: str) -> list[str]:
+        parts = self._control.split(escaped)
         pieces = [self._unescape(parts[0])]
         for content, text in zip(parts[1::2], parts[2::2], strict=True):
             token = self._controls[content]

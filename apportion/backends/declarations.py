@@ -91,7 +91,20 @@ class Declaration(BaseModel):
         return getattr(import_module(module), name)(self)
 
 
-class TransformersModel(Declaration):
+class TemplatedModel(Declaration):
+    chat_template_kwargs: dict[str, JsonValue] = Field({}, description="A log's own take their place.")
+
+    @property
+    def template_kwargs(self) -> dict[str, JsonValue]:
+        return self.chat_template_kwargs
+
+    @property
+    def template_record(self) -> dict[str, Any]:
+        """For the model's description."""
+        return self.model_dump(include={"chat_template_kwargs"}, exclude_defaults=True)
+
+
+class TransformersModel(TemplatedModel):
     """A model run inside the worker. `model_id` is a Hugging Face id or a folder."""
 
     kind: Literal["transformers"] = "transformers"
@@ -173,7 +186,7 @@ class RemoteModel(Declaration):
         raise BackendError(f"set the environment variable {self.api_key_env} to the key of {self.name}")
 
 
-class ApiModel(RemoteModel):
+class ApiModel(RemoteModel, TemplatedModel):
     """A model behind an OpenAI-compatible server. `base_url` usually ends in /v1."""
 
     deterministic: ClassVar[bool] = False
@@ -191,6 +204,11 @@ class ApiModel(RemoteModel):
     check_context: bool = Field(True, description="Spend two calls to find out if a long prompt is cut.")
     extra_body: dict[str, JsonValue] = {}
     guide: str | None = Field(None, description="A small local model for long prompts: an id or a folder.")
+
+    @property
+    def template_kwargs(self) -> dict[str, JsonValue]:
+        extra = self.extra_body.get("chat_template_kwargs")
+        return (extra if isinstance(extra, dict) else {}) | self.chat_template_kwargs
 
     @property
     def guide_model(self) -> Declaration | None:

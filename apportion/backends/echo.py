@@ -23,16 +23,22 @@ def prompt_ids(tokenizer: ChatTokenizer, prompt: Conversation) -> list[int]:
     return tokenizer.prompt_ids([prompt])[0] or [tokenizer.end_id or 0]
 
 
+def scored_ids(tokenizer: ChatTokenizer, prompt: Conversation, answer: str) -> tuple[list[int], list[int]]:
+    """The tokens that stand before the answer, and the answer's own."""
+    placed = tokenizer.place([answer])
+    return placed.after(prompt_ids(tokenizer, prompt)), placed.answers[0]
+
+
 class Echo:
     """One request, and the check that its reply really scored the answer's tokens."""
 
     def __init__(self, tokenizer: ChatTokenizer, prompt: Conversation, answer: str, as_ids: bool) -> None:
         if not as_ids and prompt.continuation and not prompt.messages[0].content:
             prompt = prompt._replace(messages=(prompt.messages[0].with_content(PLACEHOLDER),))
-        answer_ids = tokenizer.answer_ids(answer)
-        ids = prompt_ids(tokenizer, prompt) + answer_ids
+        before, answer_ids = scored_ids(tokenizer, prompt, answer)
+        ids = before + answer_ids
         self._tokens, self._answer_tokens = len(ids), len(answer_ids)
-        sent = ids if as_ids else tokenizer.render(prompt) + tokenizer.spell(answer)
+        sent = ids if as_ids else tokenizer.render_answered(prompt, answer)
         self.body = {"prompt": sent, **_SETTINGS}
 
     def logprobs(self, reply: Json) -> list[float]:

@@ -1,6 +1,7 @@
 """Reads an OpenAI-compatible server's reply. Only an ending that is known to be good makes an answer."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 from apportion.backends.base import Generation
@@ -35,8 +36,8 @@ def ending_of(choice: Json) -> str:
     return ending
 
 
-def generation_of(reply: Json) -> Generation:
-    """From the chat route or the completions route."""
+def generation_of(reply: Json, write: Callable[[Message], str] = plain_answer) -> Generation:
+    """From the chat route or the completions route. `write` gives the text of a message with calls."""
     choice = reply["choices"][0]
     ending = ending_of(choice)
     # The completions route sends `text`, and a filtered choice may hold neither.
@@ -48,7 +49,8 @@ def generation_of(reply: Json) -> Generation:
         ToolCall("", call["function"]["name"], call["function"]["arguments"])
         for call in message.get("tool_calls") or ()
     )
-    text = _whole(plain_answer(Message("assistant", content or declined or "", tool_calls=calls)))
+    text = content or declined or ""
+    text = _whole(str(write(Message("assistant", text, tool_calls=calls))) if calls else text)
     refusal = None
     if declined:
         refusal = _whole(f"it refused: {declined}")

@@ -6,7 +6,13 @@ from typing import Any, NamedTuple
 from apportion.backends.model_files import fetch
 from apportion.errors import BackendError
 
-FILES = ["tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja"]
+FILES = [
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "chat_template.jinja",
+    "additional_chat_templates/tool_use.jinja",
+]
 
 
 class TokenizerFiles(NamedTuple):
@@ -15,13 +21,15 @@ class TokenizerFiles(NamedTuple):
     definition: dict[str, Any]
     """For the tokenizers library."""
     template: str | None
+    tool_template: str | None
+    """For conversations with tools, where the model has one of its own for those."""
     token_names: dict[str, str]
     """`eos_token` and its like."""
 
 
 def read_tokenizer(model_id: str, revision: str) -> TokenizerFiles:
     folder, commit = fetch(model_id, revision, FILES)
-    definition, settings, special_tokens, template = (
+    definition, settings, special_tokens, template, tool_template = (
         path.read_text("utf-8") if path.exists() else "" for path in map(folder.joinpath, FILES)
     )
     if not definition:
@@ -29,8 +37,10 @@ def read_tokenizer(model_id: str, revision: str) -> TokenizerFiles:
     config = json.loads(special_tokens or "{}") | json.loads(settings or "{}")
     source = template or config.get("chat_template")
     if isinstance(source, list):
-        source = {entry["name"]: entry["template"] for entry in source}["default"]
-    return TokenizerFiles(commit, _as_loaded(json.loads(definition), config), source, _token_names(config))
+        named = {entry["name"]: entry["template"] for entry in source}
+        source, tool_template = named["default"], tool_template or named.get("tool_use", "")
+    loaded = _as_loaded(json.loads(definition), config)
+    return TokenizerFiles(commit, loaded, source, tool_template or None, _token_names(config))
 
 
 def _as_loaded(definition: dict[str, Any], config: dict[str, Any]) -> dict[str, Any]:

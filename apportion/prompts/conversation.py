@@ -106,12 +106,24 @@ class Message(_MessageFields):
         return {key: value for key, value in fields.items() if value is not None}
 
 
+class Templating(NamedTuple):
+    """What a chat template is told beside the messages. It is the same for all coalitions."""
+
+    kwargs: str = "{}"
+    """`chat_template_kwargs`, as the text of a JSON object."""
+    text_beside_calls: bool = False
+    """Some coalition has a message with both."""
+    before_0_3: bool = False
+    """The job keeps the prompts of an earlier release."""
+
+
 class Conversation(NamedTuple):
     messages: tuple[Message, ...]
     tools: str | None = None
     """The tool definitions in OpenAI's format, as the text of a JSON list."""
     continuation: bool = False
     """The one message is a text that the model continues as it is, with no template or transcript."""
+    templating: Templating = Templating()
 
     @property
     def media(self) -> list[Medium]:
@@ -123,8 +135,10 @@ class Conversation(NamedTuple):
             (m.role, m.content, m.name, [(c.id, c.name, c.arguments) for c in m.tool_calls], m.tool_call_id)
             for m in self.messages
         ]
-        fields = [messages, self.tools, *(["continuation"] if self.continuation else [])]
+        fields: list[object] = [messages, self.tools, *(["continuation"] if self.continuation else [])]
         fields += [(one.file.digest, one.detail, one.hidden) for one in self.media]
+        if self.templating.kwargs != "{}":
+            fields.append(self.templating.kwargs)
         return hashlib.sha256(json.dumps(fields).encode()).digest()
 
 
@@ -133,6 +147,7 @@ def characters(conversation: Conversation) -> int:
     calls = [call for message in conversation.messages for call in message.tool_calls]
     texts = [
         conversation.tools,
+        conversation.templating.kwargs[1:-1],
         *(text for one in conversation.messages for text in (one.content, one.name, one.tool_call_id)),
         *(text for call in calls for text in call),
     ]

@@ -5,6 +5,8 @@ from itertools import groupby
 
 from apportion.prompts.conversation import Conversation, Message
 
+ANSWER_HEADING = "Assistant:\n"
+
 
 def plain_answer(message: Message) -> str:
     """The content, then one line for each tool call. Call ids are random, so they are left out."""
@@ -18,7 +20,7 @@ def transcript(conversation: Conversation) -> str:
         return conversation.messages[0].content
     messages = inline_names(inline_calls(inline_tools(conversation))).messages
     turns = [f"{message.role.capitalize()}:\n{message.content}\n\n" for message in messages]
-    return "".join(turns) + "Assistant:\n"
+    return "".join(turns) + ANSWER_HEADING
 
 
 def inline_tools(conversation: Conversation) -> Conversation:

@@ -1,9 +1,10 @@
 """A log's prompt, and the answer to explain."""
 
+import json
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from apportion.prompts.conversation import Conversation, Message
+from apportion.prompts.conversation import Conversation, Message, Templating
 from apportion.readers import langfuse
 from apportion.readers.answers import INDEX, drafts_through_answer, last_assistant_indices
 from apportion.readers.messages import Draft, Drafter, linked
@@ -19,6 +20,12 @@ from apportion.readers.unread import (
     refuse_stray_settings,
 )
 from apportion.schema.snapshot import Snapshot
+
+# A server hands the kwargs to `apply_chat_template`, whose own arguments are not the caller's to set.
+_NO_VARIABLES = {
+    "chat_template", "conversation", "messages", "add_generation_prompt", "continue_final_message",
+    "tokenize", "padding", "truncation", "max_length", "tokenizer_kwargs", "return_tensors", "return_dict",
+}  # fmt: skip
 
 
 class Log(NamedTuple):
@@ -57,6 +64,7 @@ def read_log(snapshot: Snapshot) -> Log:
 
     refuse_stray_settings(root)
     _refuse_losses(record, source, prompt, answered=answer is not None)
+    prompt = prompt._replace(templating=Templating(_template_kwargs(record)))
     ignored = drafter.ignored.union(*(request.unread() for request in record.requests))
     notes = _notes(record, items, drafts, answer, snapshot.answer_index)
     return Log(prompt, logged, _author(record, answer), sorted(ignored), notes)
@@ -82,6 +90,15 @@ def _refuse_losses(record: Record, source: Node, prompt: Conversation, answered:
         is_copy = other.value == source.value or (isinstance(other.value, str) and other.value in text)
         if count > MOST_COPIES or not (is_copy or other.blank):
             raise other.error(f"{source.field} holds a prompt too, and they differ; keep one")
+
+
+def _template_kwargs(record: Record) -> str:
+    """Those that are not read as a part of the conversation, as `documents` and `tools` are."""
+    kwargs: dict[str, object] = {}
+    for node in record.template_kwargs:
+        kwargs |= {key: one.value for key, one in node.unread().items() if key not in _NO_VARIABLES}
+        node.skip(*kwargs)
+    return json.dumps(kwargs, ensure_ascii=False)
 
 
 def _author(record: Record, answer: Draft | None) -> str | None:

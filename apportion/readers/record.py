@@ -43,6 +43,7 @@ class Record:
         self.requests: list[Node] = []
         self.responses: list[Node] = []
         self.calls = 1
+        self.template_kwargs: list[Node] = []
         self._unread_answers: list[Node] = []
         self._visit(log, in_response=False)
         # After the whole request, whose model and instructions count first.
@@ -89,6 +90,8 @@ class Record:
             if not isinstance((node := node.decoded()).value, dict):
                 return self._place(Slot.MESSAGES, node, in_response)
             self._visit(node, in_response)
+            if node.path[-1] == "chat_template_kwargs" and not in_response:
+                self.template_kwargs.append(node)
         elif slot == Slot.MESSAGES or (slot == Slot.PROMPT and not isinstance(node.value, str)):
             # Only `input` can be the user's own text, which may happen to be JSON.
             node = node.decoded(_is_request if node.path[-1] == "input" else bool)

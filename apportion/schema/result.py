@@ -13,7 +13,9 @@ Support = Literal["prompt", "question", "earlier_answer", "none"]
 GuideKind = Literal["frozen_keys", "words"]
 AnswerSource = Literal["given", "generated"]
 FIRST_RULES = 1
-RULES = 2
+RULES = 3
+TEMPLATE_RULES = 3
+"""From these on, an answer is scored where the chat template writes it."""
 """Raise it in a release that changes what a payoff means under the same resolved config."""
 _FIXED = (
     "Text that is in every prompt: the question, and what lies outside `documents`. Markup is not listed."

@@ -1,6 +1,7 @@
 """A conversation as the subject: its players, its value function and its cost."""
 
 import hashlib
+import json
 import math
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -10,12 +11,13 @@ import numpy as np
 
 from apportion.answers.calls import tool_names
 from apportion.answers.explained import part_to_score
-from apportion.backends.declarations import Ability, Declaration
+from apportion.answers.visible import has_text_beside_calls
+from apportion.backends.declarations import Ability, Declaration, TemplatedModel
 from apportion.budgets import Pricing
 from apportion.catalog import Catalog
 from apportion.errors import RequestError
 from apportion.games.ledger import Ledger
-from apportion.prompts.conversation import Conversation, characters
+from apportion.prompts.conversation import Conversation, Templating, characters
 from apportion.prompts.outline import Outline
 from apportion.prompts.partitions import MOST_PASSAGES, divide
 from apportion.prompts.parts import parts_of
@@ -23,7 +25,7 @@ from apportion.prompts.plain import plain_answer
 from apportion.prompts.players import Player, Span, labels_of, player_of
 from apportion.readers.log import read_log
 from apportion.schema.request import Request
-from apportion.schema.result import Label, TokenEstimate
+from apportion.schema.result import TEMPLATE_RULES, Label, TokenEstimate
 from apportion.subjects.base import Cost, Stored, Subject
 from apportion.subjects.conversation_evaluator import ConversationEvaluator, ConversationGame
 from apportion.subjects.cut_prompts import probes
@@ -42,8 +44,8 @@ _TOKENS_PER_MESSAGE = 5
 class ConversationSubject(Subject):
     def __init__(self, request: Request, catalog: Catalog, stored: Stored | None = None) -> None:
         log = (stored and stored.log) or read_log(request.snapshot)
-        prompt, logged = log.prompt, log.answer
         super().__init__(request, catalog, "conversation", log)
+        prompt, logged = self._templated(log.prompt, stored), log.answer
         self._logged_text = plain_answer(logged) if logged else None
         if not stored:
             self._check_lengths(prompt)
@@ -167,6 +169,13 @@ class ConversationSubject(Subject):
         rest = [Player(tuple(sorted(others, key=Span.position)))] if others else []
         labels = [*chain.from_iterable(parts.values()), *labels_of(game.prompt, rest)]
         return Stored(self.rules, labels, self.fixed, [], self.stored.log if self.stored else None)
+
+    def _templated(self, prompt: Conversation, stored: Stored | None) -> Conversation:
+        if stored and stored.rules < TEMPLATE_RULES:
+            return prompt._replace(templating=Templating(before_0_3=True))
+        declared = self.declaration.template_kwargs if isinstance(self.declaration, TemplatedModel) else {}
+        kwargs = json.dumps(declared | json.loads(prompt.templating.kwargs), ensure_ascii=False)
+        return prompt._replace(templating=Templating(kwargs, has_text_beside_calls(prompt)))
 
     def _affordable_players(self, prompt: Conversation) -> int:
         """How many the default budget can pay for within the operator's limits."""

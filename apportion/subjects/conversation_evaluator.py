@@ -12,7 +12,7 @@ from apportion import facts
 from apportion.answers.claims import Claim, find_claims
 from apportion.answers.explained import Answer, Explained, as_compared
 from apportion.answers.reading import AnswerReader
-from apportion.backends.base import Continuation, LanguageModel, Stream
+from apportion.backends.base import Continuation, HasTemplate, LanguageModel, Stream, Written
 from apportion.backends.declarations import Ability, Declaration
 from apportion.backends.loading import keeping
 from apportion.catalog import Encoders
@@ -24,7 +24,7 @@ from apportion.prompts.absence import Renderer
 from apportion.prompts.conversation import Conversation, Message, characters
 from apportion.prompts.players import Player
 from apportion.schema.config import Config, ValueOptions
-from apportion.schema.result import FIRST_RULES
+from apportion.schema.result import FIRST_RULES, TEMPLATE_RULES
 from apportion.subjects.base import Evaluator
 from apportion.subjects.model_calls import ModelCalls
 from apportion.values.base import Context, Judging, Output, Payoffs
@@ -96,7 +96,7 @@ class ConversationEvaluator(Evaluator[LanguageModel]):
         self._calls = ModelCalls(self, game.config.generation, game.prompt)
         self.explained = game.reader.explained(ledger.once(facts.ANSWER, self._find_answer))
         self._answer = self.explained.answer["text"]
-        self.scored = [self._to_score(text) for text in game.valuation.scored(self.explained)]
+        self.scored = [self._to_score(text, self.explained) for text in game.valuation.scored(self.explained)]
         self._encoders = {name for one in game.valuation.summands if (name := one.function.encoder)}
         self._by_prompt: dict[bytes, Output] = {}
 
@@ -159,26 +159,35 @@ class ConversationEvaluator(Evaluator[LanguageModel]):
     def _find_answer(self) -> Answer:
         game, cut_off = self.game, False
         if game.logged:
-            text = self.model.answer_text(game.logged)
+            text = self._write(game.logged)
         elif labels := game.valuation.labels:
             unanswered = game.reader.explained(Answer(text="", token_offsets=[]))
-            ended = [self._to_score(unanswered.label(label)) for label in labels]
+            ended = [self._to_score(unanswered.label(label), unanswered) for label in labels]
             scored = self._calls.of_full_prompt(_SCORE, ended)
             text = labels[int(np.argmax([sum(logprobs) for logprobs in scored["logprobs"]]))]
         else:
             generated = self._calls.of_full_prompt(frozenset({Ability.GENERATE}), ())
-            text, cut_off = generated["text"], generated.get("cut_off", False)
+            text, cut_off = self._write(generated["text"]), generated.get("cut_off", False)
         if not text.strip():
             raise BackendError("the model's answer to the full prompt is empty; give the answer to explain")
-        answer = game.reader.read(text, self.model.answer_text)
+        answer = game.reader.read(text, self._write)
         if Ability.SCORE in game.valuation.needs:
-            answer["token_offsets"] = self.model.token_offsets(self._to_score(Explained(answer).text))
+            whole = Explained(answer)
+            answer["token_offsets"] = self.model.token_offsets(self._to_score(whole.text, whole))
         if cut_off:
             answer["cut_off"] = True
         return answer
 
-    def _to_score(self, text: str) -> str:
-        return Continuation(text) if self.game.prompt.continuation else text
+    def _write(self, answer: Message | str) -> str:
+        if self.game.rules >= TEMPLATE_RULES and isinstance(model := self.model, HasTemplate):
+            return model.write(self.game.prompt, answer)
+        return answer if isinstance(answer, str) else self.model.answer_text(answer)
+
+    def _to_score(self, text: str, explained: Explained) -> str:
+        prompt = self.game.prompt
+        if prompt.continuation:
+            return Continuation(text)
+        return Written(text, prompt, explained.markup_in(text)) if self.game.rules >= TEMPLATE_RULES else text
 
     def _outputs(self, coalitions: Coalitions) -> Stream[Output]:
         inherited = self.ledger.get(facts.INHERITED) or {}

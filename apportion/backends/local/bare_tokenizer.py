@@ -9,6 +9,7 @@ import transformers
 from apportion.backends.base import END_OF_TURN, Continuation
 from apportion.backends.declarations import TransformersModel
 from apportion.backends.model_files import fetch
+from apportion.backends.placement import Placement, unplaced
 from apportion.prompts.bare import bare_text
 from apportion.prompts.conversation import Conversation, Message
 from apportion.prompts.plain import plain_answer
@@ -64,7 +65,13 @@ class BareTokenizer:
     def answer_offsets(self, answer: str) -> list[int]:
         return [start for _, start in self._tokens(answer)]
 
-    def decode(self, ids: Sequence[int], continuation: bool = False) -> str:
+    def place(self, answers: Sequence[str]) -> Placement:
+        return unplaced(list(map(self.answer_ids, answers)))
+
+    def generated(self, ids: Sequence[int], prompt: Conversation) -> str:
+        return self.decode(ids)
+
+    def decode(self, ids: Sequence[int]) -> str:
         return str(self._tokenizer.decode(ids, skip_special_tokens=True)).strip()
 
     def _tokens(self, answer: str) -> list[tuple[int, int]]:

@@ -21,6 +21,8 @@ from apportion.backends.local.plain_runner import PlainRunner
 from apportion.backends.local.runner import Decoding, Runner, Working
 from apportion.backends.local.tree_runner import TreeRunner
 from apportion.backends.local.tuning import Tuning, tuning_for
+from apportion.backends.marks import FIXED
+from apportion.backends.placement import Placement
 from apportion.errors import RequestError
 from apportion.games.estimator import Coalitions
 from apportion.prompts.conversation import Conversation, Message
@@ -40,7 +42,9 @@ class PromptTokenizer(Protocol):
 
     def answer_text(self, answer: Message) -> str: ...
 
-    def decode(self, ids: Sequence[int], continuation: bool = False) -> str: ...
+    def place(self, answers: Sequence[str]) -> Placement: ...
+
+    def generated(self, ids: Sequence[int], prompt: Conversation) -> str: ...
 
 
 Tokenizer = TypeVar("Tokenizer", bound=PromptTokenizer)
@@ -82,15 +86,16 @@ class RunnerModel(Generic[Tokenizer]):
     ) -> Stream[Scores]:
         if not prompts:
             return
-        answer_ids = [self._tokenizer.answer_ids(answer) for answer in answers]
+        placed = self._tokenizer.place(answers)
+        answer_ids = placed.answers
         conversations = [*prompts, reference] if reference else prompts
-        ids = yield from self._tokenize(conversations, max(map(len, answer_ids), default=0))
+        ids = yield from self._tokenize(conversations, max(map(len, answer_ids), default=0), placed)
         reference_ids = ids.pop() if reference else None
         for chunk in paced(scoring.score(self._runner, ids, answer_ids, reference_ids)):
             self._usage["prompt_tokens"] += sum(
                 len(ids[n]) + len(answer) for n, _ in chunk for answer in answer_ids
             )
-            yield chunk
+            yield [(number, placed.scored(scores)) for number, scores in chunk]
 
     def generate(
         self,
@@ -111,16 +116,19 @@ class RunnerModel(Generic[Tokenizer]):
                 tokens = [token for token in completion.tokens if token not in self._stops]
                 kept = completion.logprobs[: max(1, len(tokens))] if logprobs else None
                 cut_off = len(tokens) == len(completion.tokens)
-                text = self._tokenizer.decode(tokens, prompts[number].continuation)
+                text = self._tokenizer.generated(tokens, prompts[number])
                 generations.append((number, Generation(text, kept, cut_off=cut_off)))
             yield generations
 
-    def _tokenize(self, prompts: Sequence[Conversation], answer_length: int) -> Working[list[list[int]]]:
+    def _tokenize(
+        self, prompts: Sequence[Conversation], answer_length: int, placed: Placement | None = None
+    ) -> Working[list[list[int]]]:
         ids: list[list[int]] = []
         for start in range(0, len(prompts), TOKENIZER_BATCH):
             if start:
                 yield []
             ids += self._tokenizer.prompt_ids(prompts[start : start + TOKENIZER_BATCH])
+        ids = list(map(placed.after, ids)) if placed else ids
         # A template may leave an emptied conversation no token at all, and nothing predicts from nothing.
         ids = [prompt or [min(self._stops, default=0)] for prompt in ids]
         self._check_lengths(max(map(len, ids)), answer_length)
@@ -147,27 +155,34 @@ class LocalModel(RunnerModel[ChatTokenizer]):
         network = lean_network(model, OneDnnLinear if tuning.onednn else Linear)
         runner = TreeRunner(network, tuning) if network else PlainRunner(model)
         how = {"path": "prefix_tree" if network else "plain", "onednn": bool(network and tuning.onednn)}
-        super().__init__(declaration, tokenizer, model, runner, how)
+        super().__init__(declaration, tokenizer, model, runner, how | declaration.template_record)
+
+    def write(self, prompt: Conversation, answer: Message | str) -> str:
+        return self._tokenizer.write(prompt, answer)
 
     def guide(self, marked: Conversation, answers: Sequence[str]) -> Guide | None:
         if not isinstance(self._runner, TreeRunner):
             return None
         ids, owners = self._tokenizer.owned_ids(marked)
-        answer_ids = [self._tokenizer.answer_ids(answer) for answer in answers]
+        placed = self._tokenizer.place(answers)
+        ids, answer_ids = placed.after(ids), placed.answers
+        owners = (owners + [FIXED] * len(ids))[: len(ids)]
         too_long = self._context and len(ids) + max(map(len, answer_ids)) > self._context
         if too_long or len(ids) < 2 or not all(answer_ids):
             return None
         keys = FrozenKeys(self._runner, ids, np.array(owners), answer_ids, self._tokenizer.reopen)
-        return _LocalGuide(self._tokenizer, keys)
+        return _LocalGuide(self._tokenizer, keys, placed)
 
 
 @dataclass(frozen=True)
 class _LocalGuide:
     tokenizer: ChatTokenizer
     keys: FrozenKeys
+    placed: Placement
 
     def token_offsets(self, answer: str) -> list[int]:
         return self.tokenizer.answer_offsets(answer)
 
     def score(self, coalitions: Coalitions) -> Stream[Scores]:
-        return paced(self.keys.score(coalitions))
+        for chunk in paced(self.keys.score(coalitions)):
+            yield [(number, self.placed.scored(scores)) for number, scores in chunk]
