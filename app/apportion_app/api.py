@@ -4,18 +4,24 @@ from importlib.metadata import version
 from typing import Any
 
 from fastapi import FastAPI
+from pydantic.json_schema import models_json_schema
 
+from apportion_app.bodies import StudyRequest
 from apportion_app.dashboard import routes as dashboard
 from apportion_app.middleware import RequestLog
 from apportion_app.problems import Problem, answer_with_problems
-from apportion_app.routes import deployment, erasure, exports, jobs, lists, reanalyses, records
+from apportion_app.routes import deployment, erasure, exports, jobs, lists, reanalyses, records, studies
 
 
 class Api(FastAPI):
     def openapi(self) -> dict[str, Any]:
-        """With the schema of problems, which FastAPI would list only as `application/json`."""
+        """With the schemas of problems and of a study's body, which FastAPI itself never handles."""
         spec = super().openapi()
-        spec["components"]["schemas"]["Problem"] = Problem.model_json_schema()
+        _, more = models_json_schema(
+            [(Problem, "validation"), (StudyRequest, "validation")],
+            ref_template="#/components/schemas/{model}",
+        )
+        spec["components"]["schemas"] = more["$defs"] | spec["components"]["schemas"]
         return spec
 
 
@@ -34,6 +40,6 @@ def create_app() -> FastAPI:
     )
     app.add_middleware(RequestLog)
     answer_with_problems(app)
-    for routes in (jobs, records, reanalyses, lists, exports, erasure, deployment, dashboard):
+    for routes in (jobs, studies, records, reanalyses, lists, exports, erasure, deployment, dashboard):
         app.include_router(routes.router)
     return app

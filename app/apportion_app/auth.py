@@ -14,6 +14,7 @@ from apportion_app.threads import SharedThreads
 from apportion_store.core import Store
 from apportion_store.jobs import Job, get_job
 from apportion_store.keys import Caller, Credential, authenticate, key_digest
+from apportion_store.studies.records import Study, get_study
 
 
 @dataclass(slots=True)
@@ -28,6 +29,9 @@ class Call:
 
     async def job(self, job_id: str) -> Job:
         return await self.service.look_up(get_job, self.caller.tenant, job_id)
+
+    async def study(self, study_id: str) -> Study:
+        return await self.service.look_up(get_study, self.caller.tenant, study_id)
 
     def job_now(self, job_id: str) -> Job:
         """For routes that run on a thread."""

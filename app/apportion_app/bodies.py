@@ -5,6 +5,7 @@ from typing import Annotated, Any
 from pydantic import ConfigDict, Field, StrictFloat
 
 from apportion.schema import request as engine
+from apportion.schema import study
 from apportion.schema.config import Config, Section
 from apportion.schema.snapshot import LoggedMessage, Scalar, Snapshot
 
@@ -30,6 +31,14 @@ class LogRequest(Handling, Snapshot):
 
 
 JobForms = JobRequest | LogRequest | list[LoggedMessage]
+
+
+class StudySettings(Handling, study.StudySettings):
+    pass
+
+
+class StudyRequest(Handling, study.StudyRequest):
+    pass
 
 
 class ReanalysisRequest(Handling):

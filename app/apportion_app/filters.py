@@ -56,9 +56,15 @@ class FilterQuery(BaseModel):
         return Filter(*category, *times, metadata, finished_only, self.study)
 
 
-class PageQuery(FilterQuery):
+class Paging(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
     cursor: JobId | None = Field(None, description="The `next_cursor` of the page before.")
     limit: int = Field(50, ge=1, le=500)
+
+
+class PageQuery(Paging, FilterQuery):
+    pass
 
 
 def _seconds(moment: datetime | None) -> float | None:

@@ -30,6 +30,11 @@ class Intake:
             self._committing = asyncio.create_task(self._commit_waiting())
         return await asyncio.shield(accepted)
 
+    def dispatch_all(self) -> None:
+        """For jobs that were committed elsewhere."""
+        for model in self._queues:
+            self._news.put(model)
+
     def dispatch_new_jobs(self) -> None:
         """Blocks until there is one. If this fails, workers find the job in SQL within a second."""
         models = {self._news.get()}

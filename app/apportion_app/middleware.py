@@ -12,9 +12,9 @@ from apportion_app.problems import problem
 
 log = logging.getLogger("apportion")
 
-_JOB_ID = re.compile("[0-9a-f]{32}")
+_ID = re.compile("[0-9a-f]{32}")
 # Asked for many times a second, and logged only when they fail.
-_QUIET_ROUTES = {"/v1/jobs/{job_id}", "/healthz", "/readyz", "/metrics"}
+_QUIET_ROUTES = {"/v1/jobs/{job_id}", "/v1/studies/{study_id}", "/healthz", "/readyz", "/metrics"}
 
 
 class RequestLog:
@@ -51,7 +51,9 @@ class RequestLog:
 
 
 def _log_request(scope: Scope, route: str | None, status: int | None, seconds: float) -> None:
-    job_id = scope.get("job_id") or scope.get("path_params", {}).get("job_id", "")
+    ids = {
+        name: scope.get(name) or scope.get("path_params", {}).get(name, "") for name in ("job_id", "study_id")
+    }
     about = {
         "request_id": scope["request_id"],
         "method": scope["method"],
@@ -59,6 +61,6 @@ def _log_request(scope: Scope, route: str | None, status: int | None, seconds: f
         "status": status,
         "ms": round(seconds * 1000, 1),
         "key_id": scope.get("key_id"),
-        "job_id": job_id if _JOB_ID.fullmatch(job_id) else None,
+        **{name: value for name, value in ids.items() if _ID.fullmatch(value)},
     }
     log.info("request", extra=about)

@@ -1,6 +1,6 @@
 """How a body reaches a route: within the size limit, and as it was posted."""
 
-from collections.abc import Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine
 from functools import partial
 from typing import Any, Generic, get_args
 
@@ -64,12 +64,16 @@ class PostedRoute(APIRoute):
 
 
 async def read_body(request: Request, limit: int) -> bytes:
-    declared, body = int(request.headers.get("content-length", 0)), bytearray()
+    return b"".join([piece async for piece in body_pieces(request, limit, "max_body_bytes")])
+
+
+async def body_pieces(request: Request, limit: int, setting: str) -> AsyncIterator[bytes]:
+    declared, size = int(request.headers.get("content-length", 0)), 0
     if declared <= limit:
         async for piece in request.stream():
-            body += piece
-            if len(body) > limit:
+            if (size := size + len(piece)) > limit:
                 break
+            yield piece
         else:
-            return bytes(body)
-    raise TooLarge(f"the body is over {limit} bytes; shorten it, or have the operator raise `max_body_bytes`")
+            return
+    raise TooLarge(f"the body is over {limit} bytes; shorten it, or have the operator raise `{setting}`")

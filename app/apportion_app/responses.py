@@ -5,7 +5,7 @@ import hashlib
 import re
 import time
 from collections.abc import Iterable, Iterator
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from fastapi import Header, Request, Response
 from fastapi.responses import StreamingResponse
@@ -15,7 +15,9 @@ from pydantic_core import to_json
 from apportion_app.auth import Call
 from apportion_app.views import view
 from apportion_store.jobs import Job
+from apportion_store.studies.records import Study
 
+Followed = TypeVar("Followed", Job, Study)
 JSON = "application/json"
 JSON_LINES = "application/jsonl"
 MAX_WAIT_SECONDS = 120
@@ -28,7 +30,7 @@ Prefer = Annotated[
     list[str] | None,
     Header(
         alias="Prefer",
-        description=f"`wait=N` holds the answer until the job ends, for up to {MAX_WAIT_SECONDS} seconds.",
+        description=f"`wait=N` holds the answer until the work ends, for up to {MAX_WAIT_SECONDS} seconds.",
     ),
     # A header that is repeated equals one with commas.
     WithJsonSchema({"type": "string", "examples": ["wait=1"]}),
@@ -60,15 +62,15 @@ def tagged(request: Request, body: bytes) -> Response:
     return Response(body, headers=headers, media_type=JSON)
 
 
-async def as_preferred(call: Call, job: Job, prefer: Prefer) -> Job:
-    """The job after any wait that the `Prefer` header asks for. Polling SQL needs no Redis."""
+async def as_preferred(call: Call, followed: Followed, prefer: Prefer) -> Followed:
+    """The job or study after any wait that the `Prefer` header asks for. Polling SQL needs no Redis."""
     wait = _WAIT.search(",".join(prefer or ()))
     started, seconds = time.monotonic(), min(int(wait[1]), MAX_WAIT_SECONDS) if wait else 0
-    while not job.finished and (waited := time.monotonic() - started) < seconds:
+    while not followed.finished and (waited := time.monotonic() - started) < seconds:
         await asyncio.sleep(min(max(waited / 20, 0.001), 0.25))
-        job = await call.job(job.id)
+        followed = await (call.job(followed.id) if isinstance(followed, Job) else call.study(followed.id))
         await call.confirm()
-    return job
+    return followed
 
 
 def streamed(

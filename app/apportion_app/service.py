@@ -17,6 +17,7 @@ from apportion_store.logs import log
 from apportion_store.queue.dispatch import connect
 from apportion_store.queue.line import queues_in_use
 from apportion_store.queue.recovery import recover
+from apportion_store.studies.tending import tend_studies
 from apportion_store.webhooks import Courier
 
 T = TypeVar("T")
@@ -30,6 +31,8 @@ class Service:
         self.intake = Intake(store, self.redis)
         self.write_probe = WriteProbe(store)
         self.planners = SharedThreads()
+        # A study can take minutes to plan, which no single job should wait for.
+        self.study_planners = SharedThreads()
         # Recomputing a large job's values takes many seconds, which no submission should wait for.
         self.readers = SharedThreads()
         self._couriers = [Courier(store, name) for name in store.settings.webhooks]
@@ -41,6 +44,7 @@ class Service:
             self._warn_of_stranded_jobs()
         repeat("dispatching", self.intake.dispatch_new_jobs, 0, stop)
         repeat("recovering jobs", lambda: recover(self.store), 1, stop)
+        repeat("tending studies", lambda: tend_studies(self.store, self.intake.dispatch_all), 0.25, stop)
         repeat(
             "applying retention",
             self._expire,

@@ -32,7 +32,7 @@ IdempotencyKey = Annotated[
         alias="Idempotency-Key",
         min_length=1,
         max_length=255,
-        description="Posting the same key and body again returns the first job.",
+        description="Posting the same key and body again returns the first job or study.",
     ),
 ]
 
@@ -55,13 +55,7 @@ def plan_job(store: Store, caller: Caller, body: Posted[JobRequest]) -> Submissi
 def submission_for(
     store: Store, caller: Caller, body: bytes, handling: Handling, metadata: dict[str, Scalar], plan: Plan
 ) -> Submission:
-    if handling.webhook is not None:
-        own = [
-            name for name, endpoint in store.settings.webhooks.items() if caller.tenant in endpoint.tenants
-        ]
-        if handling.webhook not in own:
-            remedy = f"choose one of {', '.join(own)}" if own else "ask the operator to declare one"
-            raise RequestError("webhook", f"no endpoint of this name is declared for you; {remedy}")
+    check_webhook(store, caller, handling.webhook)
     return Submission(
         caller,
         body,
@@ -71,6 +65,13 @@ def submission_for(
         deadline_seconds=handling.deadline_seconds,
         webhook=handling.webhook,
     )
+
+
+def check_webhook(store: Store, caller: Caller, webhook: str | None) -> None:
+    own = [name for name, endpoint in store.settings.webhooks.items() if caller.tenant in endpoint.tenants]
+    if webhook is not None and webhook not in own:
+        remedy = f"choose one of {', '.join(own)}" if own else "ask the operator to declare one"
+        raise RequestError("webhook", f"no endpoint of this name is declared for you; {remedy}")
 
 
 async def accept(call: Call, planning: Awaitable[Submission], idempotency: Idempotency | None) -> Job:

@@ -38,8 +38,8 @@ class OnHold(Refusal):
 
 
 class Erased(Refusal):
-    def __init__(self) -> None:
-        super().__init__("this job's text was erased; its manifest and envelope remain")
+    def __init__(self, message: str = "this job's text was erased; its manifest and envelope remain") -> None:
+        super().__init__(message)
 
 
 class Backlog(Refusal):

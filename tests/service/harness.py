@@ -70,6 +70,15 @@ def mock_job(text="Can I return the kettle", explanation=None, **fields):
     return {"snapshot": {"messages": [{"role": "user", "content": text}]}, "config": config, **fields}
 
 
+def mock_study(size, **fields):
+    def snapshot(index):
+        system = {"role": "system", "content": "Be brief. Ferns grow here."}
+        messages = [system, {"role": "user", "content": f"Where is order {index}?"}]
+        return {"messages": messages, "metadata": {"customer": f"c{index}"}}
+
+    return {"snapshots": list(map(snapshot, range(size))), "config": {"backend": {"kind": "mock"}}, **fields}
+
+
 def table_job(payoffs=(0, 1, 2, 4, 0, 1, 3, 7), explanation=None, **fields):
     players = [f"p{index}" for index in range(len(payoffs).bit_length() - 1)]
     snapshot = {"players": players, "payoffs": list(payoffs)}

@@ -14,7 +14,15 @@ from apportion_app.api import create_app
 from apportion_app.routes import exports
 from apportion_store.jobs import read_part
 from apportion_store.keys import SCOPES, revoke_key
-from tests.service.harness import children, mock_job, run_command, scripted_job, table_job, wait_until
+from tests.service.harness import (
+    children,
+    mock_job,
+    mock_study,
+    run_command,
+    scripted_job,
+    table_job,
+    wait_until,
+)
 
 OPERATIONS = [
     (method.upper(), path, operation)
@@ -35,10 +43,19 @@ GRANTS = {
 BODY = {"explanation": {}, "metadata": {"customer": "c1"}}
 
 
+def finished_study(client, body):
+    return client.post("/v1/studies", json=body, headers={"Prefer": "wait=120"}).json()
+
+
+def filled(path, job_id, study_id):
+    return path.format(job_id=job_id, study_id=study_id, other_id=study_id)
+
+
 @pytest.fixture(scope="module")
 def owner(service):
     owner = service.new_tenant()
     owner.job = service.finish(mock_job("The secret words", metadata={"customer": "c1"}), owner)
+    owner.study = finished_study(owner, mock_study(1))
     return owner
 
 
@@ -54,9 +71,9 @@ def by_scope(service, owner):
 def test_every_route_refuses_no_key_a_wrong_scope_and_another_tenant(
     service, owner, by_scope, method, path, operation
 ):
-    def call(client, job_id=owner.job["id"]):
+    def call(client, job_id=owner.job["id"], study_id=owner.study["id"]):
         body = {"metadata": BODY["metadata"]} if path == "/v1/erasures" else BODY
-        return client.request(method, path.format(job_id=job_id), json=body if method == "POST" else None)
+        return client.request(method, filled(path, job_id, study_id), json=body if method == "POST" else None)
 
     if path in OPEN:
         assert call(service.client(None)).status_code == 200
@@ -68,11 +85,13 @@ def test_every_route_refuses_no_key_a_wrong_scope_and_another_tenant(
     stranger = service.new_tenant()
     seen = call(stranger)
     assert owner.job["id"] not in seen.text
+    assert owner.study["id"] not in seen.text
     assert owner.tenant not in seen.text
-    if "{job_id}" in path:
+    if "_id}" in path:
         assert seen.status_code == 404
-        assert seen.json()["detail"] == call(stranger, "0" * 32).json()["detail"]
+        assert seen.json()["detail"] == call(stranger, "0" * 32, "0" * 32).json()["detail"]
     assert service.poll(owner.job, owner) == owner.job
+    assert owner.get(f"/v1/studies/{owner.study['id']}").json() == owner.study
 
 
 def test_a_manifests_key_sees_no_free_text_on_any_route(service, client):
@@ -82,9 +101,10 @@ def test_a_manifests_key_sees_no_free_text_on_any_route(service, client):
     ]
     ended = [service.finish(body, client) for body in bodies]
     assert marker in ended[1]["error"]["message"]
+    study = finished_study(client, mock_study(2, metadata={marker: marker}))
     dashboard = service.client(service.key("manifests", tenant=client.tenant))
     answers = [
-        dashboard.get(path.format(job_id=job["id"]))
+        dashboard.get(filled(path, job["id"], study["id"]))
         for method, path, _ in OPERATIONS
         if method == "GET"
         for job in ended

@@ -6,6 +6,8 @@ from dataclasses import replace
 
 from apportion_app.bodies import JobRequest
 from apportion_app.posted import Posted
+from apportion_app.spool import spool_in
+from apportion_app.studying import submit_study
 from apportion_app.submitting import plan_job
 from apportion_store.jobs import get_job
 from apportion_store.keys import Credential, authenticate, create_key, key_digest
@@ -28,6 +30,12 @@ def submission(store, caller, body=None, idempotency_key=None, **changes):
 
 def accept(store, caller, body=None, **changes):
     return submit(store, [submission(store, caller, body, **changes)])[0]
+
+
+def accept_study(store, caller, body, idempotency_key=None):
+    with spool_in(store.settings.data_dir) as spool:
+        spool.append(json.dumps(body).encode())
+        return submit_study(store, caller, spool, idempotency_key)
 
 
 def reread(store, job):

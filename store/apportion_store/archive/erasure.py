@@ -20,7 +20,7 @@ from apportion_store.keys import Caller
 from apportion_store.queue.ending import cancel
 from apportion_store.secret import ERASED_SECRET
 from apportion_store.studies.ending import stop_study
-from apportion_store.studies.records import Study, every_job, find_study, in_round
+from apportion_store.studies.records import ACCEPTED, Study, every_job, find_study, in_round
 from apportion_store.tables import (
     contents,
     findings,
@@ -31,6 +31,7 @@ from apportion_store.tables import (
     tags,
     tenants,
 )
+from apportion_store.tags import matching_tags, tag
 from apportion_store.tenants import lock_tenant
 from apportion_store.times import timestamp
 
@@ -81,13 +82,28 @@ def erase_matching(store: Store, caller: Caller, metadata: Mapping[str, Scalar])
         for job in page
         if not _has_other_text(job, metadata)
     ]
+    _erase_metadata_of_studies(store, caller.tenant, metadata)
     store.database.scrub()
     erased = dict.fromkeys(job_id for one in reports for job_id in one.erased)
     held = dict.fromkeys(job_id for one in reports for job_id in one.held if job_id not in erased)
     return Report(list(erased), list(held))
 
 
-def _has_other_text(job: Job, metadata: Mapping[str, Scalar]) -> bool:
+def _erase_metadata_of_studies(store: Store, tenant: str, metadata: Mapping[str, Scalar]) -> None:
+    """A study that matches lives on if some members are held, or have other values of their own."""
+    labelled = ACCEPTED.where(studies.c.tenant == tenant, studies.c.metadata.is_not(None))
+    with store.database.read() as connection:
+        found = [Study._make(row) for row in connection.execute(labelled)]
+    asked = [matching_tags(tenant, name, value) for name, value in metadata.items()]
+    for study in found:
+        with suppress(Damaged, Erased):
+            own = {tag(tenant, "metadata", name, value) for name, value in study.read_metadata().items()}
+            if not any(map(own.isdisjoint, asked)) and not _has_other_text(study, metadata):
+                with store.database.write() as connection:
+                    connection.execute(studies.update().where(studies.c.id == study.id).values(metadata=None))
+
+
+def _has_other_text(job: Job | Study, metadata: Mapping[str, Scalar]) -> bool:
     """The search takes "2" and "2.0" for one number. Where both are text, they name two things."""
     with suppress(Damaged, Erased):
         pairs = [(value, metadata.get(name)) for name, value in job.read_metadata().items()]
@@ -177,7 +193,7 @@ def _destroy(store: Store, connection: Connection, job: Job, key_id: str | None)
 
 
 def _leave_study(connection: Connection, study: Study, key_id: str | None) -> None:
-    """Each member has its study's metadata, so an erasure by that reaches all of them, and the study."""
+    """A study's own text goes with its last member."""
     row, found = studies.update().where(studies.c.id == study.id), findings.c.study_id == study.id
     connection.execute(row.values(kept=study.kept - 1))
     connection.execute(findings.update().where(found).values(summary=None))

@@ -7,14 +7,17 @@ workers. One short commit then hands them all to the tenant.
 import json
 import time
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, select
 
 from apportion.errors import RequestError
+from apportion.plan import Plan
+from apportion.subjects.conversation import ConversationSubject
 from apportion_store.core import Store
 from apportion_store.errors import Unavailable
 from apportion_store.jobs import new_id
@@ -28,7 +31,6 @@ from apportion_store.tables import contents, findings, job_secrets, jobs, line, 
 from apportion_store.tags import tag
 from apportion_store.tenants import lock_tenant, update_tenant
 
-ABANDONED_AFTER_SECONDS = 120
 _JOBS_A_COMMIT = 100
 _BYTES_A_COMMIT = 2**20
 _SECONDS_A_COMMIT = 5
@@ -40,8 +42,22 @@ class Enrolment(NamedTuple):
 
     submission: Submission
     study_index: int
-    kin: Hashable
-    """Jobs with the same one start alike. They run in a row, while a worker has that start's keys."""
+    kin: bytes
+    """Of its system prompt and tools. Jobs that share them run in a row, while a worker has their keys."""
+
+
+def enrolment(
+    caller: Caller, index: int, body: dict[str, Any], plan: Plan, parent_id: str | None = None
+) -> Enrolment:
+    request = json.dumps(body, ensure_ascii=False).encode()
+    submission = Submission(
+        caller, request, plan.summary(), plan.declaration.name, plan.request.metadata, parent_id=parent_id
+    )
+    if not isinstance(plan.subject, ConversationSubject):
+        return Enrolment(submission, index, b"")
+    prompt = plan.subject.game.prompt
+    opening = takewhile(lambda message: message.role in ("system", "developer"), prompt.messages)
+    return Enrolment(submission, index, prompt._replace(messages=tuple(opening)).digest())
 
 
 @dataclass(frozen=True)
@@ -63,13 +79,13 @@ class Seating:
 
     def __init__(self, study: Study) -> None:
         self._study = study
-        self._kins: dict[int, int] = {}
+        self._kins: dict[bytes, int] = {}
 
     def add(self, connection: Connection, batch: Iterable[Enrolment], *, staged: bool) -> None:
         study = self._study
         rows: Rows = defaultdict(list)
         for submission, index, kin in batch:
-            turn = PARKED + self._kins.setdefault(hash(kin), len(self._kins)) * _TURNS_OF_A_KIN + index
+            turn = PARKED + self._kins.setdefault(kin, len(self._kins)) * _TURNS_OF_A_KIN + index
             withheld = {"lease_until": WITHHELD, "deadline_at": None} if staged else {}
             new_job(
                 connection,

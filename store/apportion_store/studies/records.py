@@ -11,7 +11,7 @@ from sqlalchemy import ColumnElement, Connection, func, select
 from apportion_store.archive.search import Page
 from apportion_store.core import Store
 from apportion_store.errors import NotFound
-from apportion_store.jobs import JOBS, FinalStatus, Job, may_be_id
+from apportion_store.jobs import JOBS, FinalStatus, Job, Status, may_be_id
 from apportion_store.secret import Secret
 from apportion_store.tables import job_secrets, jobs, studies
 
@@ -109,6 +109,12 @@ def newest_studies(store: Store, tenant: str, cursor: str | None, limit: int) ->
 def in_round(study: Study, number: int) -> ColumnElement[bool]:
     """Of a row in `jobs`."""
     return _in_study(study) & (jobs.c.study_round == number)
+
+
+def selection(study: Study, checks: bool, status: Status | None) -> ColumnElement[bool]:
+    """Its members, or else the checks of all rounds."""
+    wanted = _in_study(study) & (jobs.c.study_round > 0) if checks else in_round(study, 0)
+    return wanted & (jobs.c.status == status) if status else wanted
 
 
 def page_of_jobs(

@@ -1,0 +1,62 @@
+"""From a body to a study's plan, or to an accepted study."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import IO, Any, cast
+
+from apportion.errors import RequestError
+from apportion.games.checkpoints import checkpointed
+from apportion.plan import Plan
+from apportion.schema.parsing import parse
+from apportion.studies.members import design_study, plan_member
+from apportion.studies.reading import Entry, StudyFile
+from apportion.studies.totals import StudyPlan, add_up
+from apportion_app.bodies import StudySettings
+from apportion_app.spool import Spool
+from apportion_app.submitting import check_webhook
+from apportion_store.core import Store
+from apportion_store.keys import Caller
+from apportion_store.queue.admission import admit
+from apportion_store.studies.acceptance import Proposal, accept_study, enrolment, first_study
+from apportion_store.studies.records import Study
+from apportion_store.tenants import get_tenant
+
+
+class PostedStudy(StudyFile):
+    """Within the service's limits. Reading it stops when its caller hangs up."""
+
+    def __init__(self, store: Store, caller: Caller, body: Spool) -> None:
+        self._catalog = store.settings
+        super().__init__(cast(IO[bytes], body), store.settings.max_body_bytes)
+        self.asked = parse(StudySettings, self.settings)
+        check_webhook(store, caller, self.asked.webhook)
+
+    def __iter__(self) -> Iterator[Entry]:
+        most = self._catalog.max_unfinished_jobs
+        for entry in checkpointed(super().__iter__()):
+            if entry.index == most:
+                remedy = "divide it, or have the operator raise `max_unfinished_jobs`"
+                raise RequestError(entry.place, f"a study has at most {most} conversations; {remedy}")
+            yield entry
+
+    def members(self) -> Iterator[tuple[dict[str, Any], Plan]]:
+        design = design_study(self, self.asked.config, self._catalog)
+        return (plan_member(entry, self.asked, design, self._catalog) for entry in self)
+
+
+def plan_study(store: Store, caller: Caller, body: Spool) -> StudyPlan:
+    return add_up(plan.summary() for _, plan in PostedStudy(store, caller, body).members())
+
+
+def submit_study(store: Store, caller: Caller, body: Spool, idempotency_key: str | None) -> Study:
+    proposal = Proposal(caller, body.sha256.digest(), idempotency_key)
+    with store.database.read() as connection:
+        if first := first_study(connection, proposal):
+            return first
+        tenant = get_tenant(connection, caller.tenant)
+    posted = PostedStudy(store, caller, body)
+    # Planning takes long, so what would be refused after it is refused before it too.
+    admit(store, tenant, posted.count)
+    asked = posted.asked.model_dump(include={"metadata", "deadline_seconds", "webhook"})
+    members = (enrolment(caller, index, *member) for index, member in enumerate(posted.members()))
+    return accept_study(store, replace(proposal, **asked), members)
