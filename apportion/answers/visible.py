@@ -36,6 +36,8 @@ def around_tags(reasoning: str) -> tuple[str, ...]:
 
 def reasoning_end(text: str) -> int:
     """Zero if the text does not start with reasoning."""
+    if "</" not in text and "[/" not in text:
+        return 0
     start = 0
     while block := _BLOCK.match(text, start):
         start = block.end()

@@ -24,7 +24,8 @@ class AnswerTurn:
     ) -> None:
         self._template, self._escape, self._control = template, escape, control
         # A template may take this prompt and yet no answer after it, as after another answer.
-        for self._probe in (probe, probe._replace(messages=(QUESTION,))):
+        asked = probe._replace(messages=(QUESTION,))
+        for self._probe in (probe, asked) if probe.messages else (asked,):
             prompt = template.prompt(self._probe, escape)
             *_, last = MARK.finditer(prompt)
             self._last_mark, self.opened = last[0], prompt[last.end() :]

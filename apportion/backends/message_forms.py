@@ -38,11 +38,13 @@ def in_form(message: Message, form: Form | None, escape: Escape) -> dict[str, An
         calls = tuple(call._replace(id=_short(call.id)) for call in message.tool_calls)
         result_of = message.tool_call_id and _short(message.tool_call_id)
         message = message._replace(tool_calls=calls, tool_call_id=result_of)
-    fields: dict[str, Any] = map_strings(message.as_openai(read_arguments), escape)
+    fields = message.as_openai(read_arguments)
+    fields |= {key: map_strings(value, escape) for key, value in fields.items() if key != "role"}
     if not form or message.role != "assistant":
         return fields
     content = message.content
-    end = reasoning_end(content)
+    if not ((end := reasoning_end(content)) or message.tool_calls):
+        return fields
     text = content[end:].lstrip()
     if form.null_content and message.tool_calls and not text:
         fields["content"] = None
