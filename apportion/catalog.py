@@ -16,6 +16,7 @@ from apportion.backends.declarations import (
     TransformersModel,
 )
 from apportion.errors import RequestError
+from apportion.media.files import MediaKind
 from apportion.plugins import plugins
 from apportion.schema.config import Backend
 
@@ -47,6 +48,10 @@ class Limits(OperatorSection):
     prompt_characters: int = Field(500_000, ge=1)
     new_tokens: int = Field(4096, ge=1, description="Of one answer, generated or scored.")
     job_tokens: int = Field(200_000_000, ge=1, description="Of all prompts and answers, as planned.")
+    # While a prompt is rendered, each is one of the 2,048 surrogates.
+    media_files: int = Field(100, ge=0, le=2048, description="Images and recordings in one prompt.")
+    image_pixels: int = Field(64_000_000, ge=1, description="Of all images in one prompt.")
+    audio_seconds: float = Field(300, gt=0, description="Of all recordings in one prompt.")
     rows: int = Field(
         20_000_000, ge=1, description="Evaluations times background rows. Long text counts more."
     )
@@ -86,23 +91,42 @@ class Catalog(OperatorSection):
     def declarations(self) -> list[Declaration]:
         return [*self.models, *_ALWAYS_OFFERED]
 
-    def choose(self, wanted: Backend, shape: Shape, author: str | None, answer_given: bool) -> Declaration:
+    def choose(
+        self,
+        wanted: Backend,
+        shape: Shape,
+        author: str | None,
+        answer_given: bool,
+        media: frozenset[MediaKind] = frozenset(),
+    ) -> Declaration:
         """The model that the request names, or else the snapshot's author, the default, or the first."""
-        chosen = self._pick(wanted, shape, author, answer_given)
+        chosen = self._pick(wanted, shape, author, answer_given, media)
         if problem := chosen.problem:
             raise RequestError("config.backend.model_id", f"{chosen.model_id} cannot be explained: {problem}")
         return chosen
 
-    def _pick(self, wanted: Backend, shape: Shape, author: str | None, answer_given: bool) -> Declaration:
+    def _pick(
+        self,
+        wanted: Backend,
+        shape: Shape,
+        author: str | None,
+        answer_given: bool,
+        media: frozenset[MediaKind],
+    ) -> Declaration:
+        def unfit(one: Declaration) -> bool:
+            senses = one.senses
+            return bool(one.problem or media - senses.media or (senses.window_seconds and not media))
+
         fitting = [one for one in self.declarations() if one.explains == shape]
         if wanted.kind or wanted.model_id:
             return self._only(wanted, fitting, shape)
         for name in filter(None, [author, self.default_model]):
-            if named := [one for one in self._named(name) if one.explains == shape]:
+            named = [one for one in self._named(name) if one.explains == shape]
+            if named and (name == author or media <= named[0].senses.media):
                 return named[0]
         real = [one for one in fitting if one.kind != "mock"]
         # Only a model that scores can say what makes this very answer likely.
-        real.sort(key=lambda one: (bool(one.problem), answer_given and Ability.SCORE not in one.abilities))
+        real.sort(key=lambda one: (unfit(one), answer_given and Ability.SCORE not in one.abilities))
         if shape == "conversation" and real:
             return real[0]
         return self._only(wanted, real, shape)

@@ -11,7 +11,7 @@ from apportion.prompts.conversation import Conversation, Message, ToolCall
 from apportion.readers.log import Log, read_log
 from apportion.schema.parsing import parse
 from apportion.schema.request import Request
-from apportion.schema.result import FIRST_RULES, RULES, PlanSummary
+from apportion.schema.result import FIRST_RULES, RULES, TEMPLATE_RULES, PlanSummary
 from apportion.schema.snapshot import Snapshot
 from apportion.subjects.base import Stored
 
@@ -47,7 +47,9 @@ def read_stored(snapshot: Json, rules: int) -> tuple[Snapshot, Log | None]:
     if rules == FIRST_RULES:
         return _read_as_first_release(snapshot)
     parsed = parse(Request, {"snapshot": snapshot}).snapshot
-    return parsed, None if parsed.features is not None or parsed.payoffs is not None else read_log(parsed)
+    return parsed, None if parsed.features is not None or parsed.payoffs is not None else read_log(
+        parsed, before_media=rules < TEMPLATE_RULES
+    )
 
 
 def _read_as_first_release(snapshot: Json) -> tuple[Snapshot, Log | None]:

@@ -94,7 +94,7 @@ def _without(body: Json, *keys: str) -> Json:
 
 
 def _is_blank(message: Json) -> bool:
-    return message["content"] is not None and not message["content"].strip()
+    return isinstance(message["content"], str) and not message["content"].strip()
 
 
 def _fill_blanks(body: Json) -> Json:

@@ -22,6 +22,7 @@ from apportion.backends.chat_tokenizer import ChatTokenizer
 from apportion.backends.declarations import ApiModel
 from apportion.backends.echo import Echo, prompt_ids
 from apportion.backends.http import Caller, Json, Server
+from apportion.backends.media_turns import media_in_user_turns, openai_parts
 from apportion.backends.replies import generation_of, refusal_in, usage_of
 from apportion.backends.server_errors import ServerError
 from apportion.errors import BackendError
@@ -147,7 +148,10 @@ class ApiBackend(GeneratingModel):
         if prompt.continuation:
             body["prompt"] = self._text_to_continue(prompt)
             return await self._call(caller, "/completions", body, read, amendments)
-        body["messages"] = [self._message(one) for one in prompt.messages]
+        # Encoding an image would hold up every other call.
+        body["messages"] = (
+            await asyncio.to_thread(self._messages, prompt) if prompt.media else self._messages(prompt)
+        )
         if tools := json.loads(prompt.tools or "[]"):
             body["tools"] = tools
         if kwargs := json.loads(prompt.templating.kwargs):
@@ -189,8 +193,13 @@ class ApiBackend(GeneratingModel):
         # llama-server answers an empty prompt with nothing, and others reject it.
         return prompt.messages[0].content or self._declaration.empty_placeholder or PLACEHOLDER
 
+    def _messages(self, prompt: Conversation) -> list[Json]:
+        return [self._message(one) for one in media_in_user_turns(prompt).messages]
+
     def _message(self, message: Message) -> Json:
         sent = message.as_openai()
+        if message.media:
+            return sent | {"content": openai_parts(message)}
         if not message.tool_calls:
             return sent | {"content": message.content or self._declaration.empty_placeholder or ""}
         calls = map(signed, sent["tool_calls"], (call.signature for call in message.tool_calls))

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from huggingface_hub.utils.tqdm import disable_progress_bars
 
-from apportion.backends.abilities import Ability
+from apportion.backends.abilities import ALL_SENSES, Ability, Senses
 
 ModelConfig = dict[str, Any]
 
@@ -27,10 +27,11 @@ class Architecture(NamedTuple):
     """Its frozen keys can stand in for it on a long prompt."""
     problem: str | None = None
     """Why it cannot be explained."""
+    senses: Senses = Senses()
 
 
 CAUSAL = Architecture("causal", _WRITES, "apportion.backends.local.model:LocalModel", guides=True)
-UNKNOWN = CAUSAL._replace(name="unknown")
+UNKNOWN = CAUSAL._replace(name="unknown", senses=ALL_SENSES)
 """Perhaps only the workers can reach the model. Jobs are planned for the usual kind."""
 ENCODER_DECODER = Architecture(
     "encoder_decoder", _WRITES, "apportion.backends.local.encoder_decoder:EncoderDecoder"

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Literal, Self
 
 from pydantic import AnyHttpUrl, BaseModel, ConfigDict, Field, JsonValue, model_validator
 
+from apportion.backends.abilities import ALL_SENSES, Senses
 from apportion.backends.abilities import Ability as Ability
 from apportion.backends.architectures import (
     CLASSIFIER,
@@ -16,6 +17,7 @@ from apportion.backends.architectures import (
     read_config,
 )
 from apportion.errors import BackendError
+from apportion.media.files import MediaKind
 
 DEFAULT_MODEL_ID = "HuggingFaceTB/SmolLM2-135M-Instruct"
 Shape = Literal["conversation", "rows", "table"]
@@ -30,10 +32,19 @@ class Offer(BaseModel):
     explains: Shape
     scores_answers: bool
     generates_answers: bool
+    media: list[MediaKind] = Field([], description="What it takes besides text.")
     architecture: str | None = Field(
         None,
         description="Of a local model, from its config. `unknown` if the API cannot read that.",
-        examples=["causal", "encoder_decoder", "classifier", "unsupported", "unknown"],
+        examples=[
+            "causal",
+            "encoder_decoder",
+            "classifier",
+            "image_text",
+            "speech",
+            "unsupported",
+            "unknown",
+        ],
     )
     labels: list[str] | None = Field(None, description="A classifier's classes, or its one output.")
     problem: str | None = Field(None, description="Why no job can use it.")
@@ -60,6 +71,14 @@ class Declaration(BaseModel):
         return frozenset({Ability.GENERATE} if self.explains == "conversation" else ())
 
     @property
+    def senses(self) -> Senses:
+        return Senses()
+
+    def for_media(self) -> Self:
+        """As it serves a prompt that holds images or audio."""
+        return self
+
+    @property
     def problem(self) -> str | None:
         """Why no job can use it."""
         return None
@@ -80,6 +99,7 @@ class Declaration(BaseModel):
             explains=self.explains,
             scores_answers=Ability.SCORE in self.abilities,
             generates_answers=Ability.GENERATE in self.abilities,
+            media=sorted(self.senses.media),
             problem=self.problem,
         )
 
@@ -125,6 +145,10 @@ class TransformersModel(TemplatedModel):
         return self.architecture.abilities
 
     @property
+    def senses(self) -> Senses:
+        return self.architecture.senses
+
+    @property
     def problem(self) -> str | None:
         return self.architecture.problem
 
@@ -154,6 +178,10 @@ class MockModel(Declaration):
 
     kind: Literal["mock"] = "mock"
     model_id: str = "mock"
+
+    @property
+    def senses(self) -> Senses:
+        return ALL_SENSES
 
     @property
     def default_value_fn(self) -> str:
@@ -204,6 +232,15 @@ class ApiModel(RemoteModel, TemplatedModel):
     check_context: bool = Field(True, description="Spend two calls to find out if a long prompt is cut.")
     extra_body: dict[str, JsonValue] = {}
     guide: str | None = Field(None, description="A small local model for long prompts: an id or a folder.")
+    media: list[MediaKind] = Field(["image", "audio"], description="What it takes besides text.")
+
+    @property
+    def senses(self) -> Senses:
+        return Senses(frozenset(self.media))
+
+    def for_media(self) -> Self:
+        """The routes that score take only text."""
+        return self.model_copy(update={"scoring": None})
 
     @property
     def template_kwargs(self) -> dict[str, JsonValue]:

@@ -110,10 +110,11 @@ class ImageFile(MediaFile):
             raise self.error(f"this image is damaged or cut off ({error}); send the whole file") from None
 
 
-def grid(region: Cut, side: int) -> list[Cut]:
-    """Its `side` rows of `side` equal regions, in reading order."""
+def grid(region: Cut, rows: int, columns: int) -> list[Cut]:
+    """Its equal parts, in reading order."""
     left, top, right, bottom = region
-    across, down = (np.linspace(*ends, side + 1).round(6).tolist() for ends in ((left, right), (top, bottom)))
+    across = np.linspace(left, right, columns + 1).round(6).tolist()
+    down = np.linspace(top, bottom, rows + 1).round(6).tolist()
     return [(x[0], y[0], x[1], y[1]) for y, x in product(pairwise(down), pairwise(across))]
 
 

@@ -14,6 +14,7 @@ _FRAMES_PER_SECOND = 100
 _SHORTEST_PAUSE, _SHORTEST_PIECE, _SMOOTHING = 12, 10, 3
 # In decibels: a pause is this far below the speech, or near the noise where that is louder.
 _BELOW_SPEECH, _ABOVE_NOISE, _LEAST_BELOW_SPEECH = 30, 6, 10
+_SILENCE = -90
 _LONGEST_SECONDS = 1.5
 
 
@@ -29,8 +30,10 @@ def pieces(samples: Samples, stretch: Cut | None, most: int) -> list[Cut]:
         return [(start, end)]
     noise, speech = np.percentile(levels, [5, 99])
     quiet = levels < min(max(speech - _BELOW_SPEECH, noise + _ABOVE_NOISE), speech - _LEAST_BELOW_SPEECH)
+    quiet |= levels < _SILENCE
     longest = min(_LONGEST_SECONDS * _FRAMES_PER_SECOND, (~quiet).sum() / 3 if stretch else np.inf)
-    cuts, pending = [], [(0, len(levels))]
+    cuts: list[int] = []
+    pending = [(0, len(levels))]
     while pending and len(cuts) + 1 < most:
         pending.sort(key=lambda piece: piece[1] - piece[0])
         first, last = pending.pop()

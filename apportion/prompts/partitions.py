@@ -11,10 +11,11 @@ from apportion.errors import RequestError
 from apportion.plugins import plugins
 from apportion.prompts import segmentation
 from apportion.prompts.conversation import Conversation
+from apportion.prompts.media_players import media_players
 from apportion.prompts.named_spans import named_spans
 from apportion.prompts.outline import EMPTY_ARGUMENTS, Outline
 from apportion.prompts.outline.gathering import passages, together
-from apportion.prompts.players import TOOLS, Document, Player, Source, Span
+from apportion.prompts.players import TOOLS, Document, Player, Source, Span, in_reading_order
 from apportion.prompts.segmentation import Splitter, trim
 from apportion.schema.config import Explanation
 
@@ -24,6 +25,8 @@ _LONGEST_WORDS = 20_000
 MOST_PASSAGES = 300
 PARTITIONS = ("tokens", "sentences", "passages", "paragraphs", "documents", "messages", "spans")
 OUTSIDE_DOCUMENTS = "outside documents"
+# In these, an image or a recording goes with the text around it.
+_MEDIA_AS_TEXT = ("messages", "spans")
 
 
 class Division(NamedTuple):
@@ -62,19 +65,27 @@ def divide(conversation: Conversation, settings: Explanation, limit: int, afford
         keep_tools = name != "spans" and not (by_structure and not settings.roles)
     sources = [one for one in sources if one != TOOLS or not keep_tools]
 
+    media = [] if name in _MEDIA_AS_TEXT else media_players(outline, set(sources), settings.regions or 1)
+    if settings.regions and not any(
+        outline.media[one.spans[0].uncut()].file.kind == "image" for one in media
+    ):
+        cause = "no image is a player of its own here"
+        raise RequestError(f"{FIELD}.regions", f"{cause}; remove this, or change `players` or `roles`")
+
     wanted = by_structure if settings.keep_question is None else settings.keep_question
     question = outline.question if wanted else None
     players, fixed = _partition(outline, name, sources, settings, question, limit)
-    if not players and question and settings.keep_question is None and name != "documents":
+    if not (players or media) and question and settings.keep_question is None and name != "documents":
         wanted = False
         players, fixed = _partition(outline, name, sources, settings, None, limit)
-    if not players and not settings.players and not fixed:
+    if not (players or media) and not settings.players and not fixed:
         # The text is all markup or punctuation.
         name = "messages"
         players, fixed = _partition(outline, name, sources, settings, None, limit)
-    most = max(1, min(MOST_PASSAGES, limit, affordable))
+    most = max(1, min(MOST_PASSAGES, limit - len(media), affordable))
     if len(players) > most and (name == "passages" or (by_structure and name == "sentences")):
         name, players = "passages", passages(outline.texts, players, most)
+    players = in_reading_order(list(_beside_media(outline, players)) if media else players, media)
     _check_count(outline, name, len(players), limit, bool(fixed))
     return Division(
         _numbered(players), fixed, {"players": name, "keep_question": wanted, "keep_tools": keep_tools}
@@ -86,7 +97,7 @@ def _default(outline: Outline, sources: Sequence[Source], settings: Explanation)
     sources = [one for one in sources if one != TOOLS or plays_tools]
     words = (word for one in sources for word in outline.words(one))
     short = sum(len(outline.texts[one].strip()) for one in sources) <= _LONGEST_WORDS
-    if short and next(islice(words, MOST_DEFAULT_WORDS, None), None) is None:
+    if short and not outline.media and next(islice(words, MOST_DEFAULT_WORDS, None), None) is None:
         return "tokens" if all(map(outline.is_plain, sources)) else "sentences"
     return "sentences"
 
@@ -253,6 +264,14 @@ def _without(outline: Outline, held: Player | None, players: Iterable[Player]) -
         ):
             yield player
         elif spans := tuple(rest for span in player.spans for rest in _around(outline, span, held.spans)):
+            yield player._replace(spans=spans)
+
+
+def _beside_media(outline: Outline, players: Iterable[Player]) -> Iterator[Player]:
+    """A plugin's splitter takes a medium for a character."""
+    media = list(outline.media)
+    for player in players:
+        if spans := tuple(rest for span in player.spans for rest in _around(outline, span, media)):
             yield player._replace(spans=spans)
 
 

@@ -1,12 +1,13 @@
-"""The next level of the outline inside a player: its sentences, or else its words."""
+"""The next level of the outline inside a player: its sentences, or else its words, and cuts of its media."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 
+from apportion.prompts.media_players import media_parts
 from apportion.prompts.outline import Outline
 from apportion.prompts.outline.gathering import passages
-from apportion.prompts.players import ITEMS, Player, Source, Span
+from apportion.prompts.players import ITEMS, Player, Source, Span, in_reading_order
 from apportion.prompts.segmentation import trim
 
 
@@ -16,8 +17,9 @@ def parts_of(outline: Outline, players: Sequence[Player], most: int) -> list[lis
     found = []
     for player in players:
         candidates = (list(_inside(outline, player, level)) for level in levels)
-        parts = next((some for some in candidates if len(some) > 1), [])
-        found.append(passages(outline.texts, parts, most))
+        media = media_parts(outline, player)
+        parts = next((some for some in candidates if len(some) + len(media) > 1), None)
+        found.append([] if parts is None else in_reading_order(passages(outline.texts, parts, most), media))
     return found
 
 

@@ -74,7 +74,7 @@ def _reply(choice: Node, asked: list[Draft], drafter: Drafter) -> list[Draft]:
 
 def _same(these: list[Draft], those: list[Draft]) -> bool:
     def gist(draft: Draft) -> tuple[Any, ...]:
-        return draft.role, draft.texts, [call.name for call in draft.calls]
+        return draft.role, draft.parts, [call.name for call in draft.calls]
 
     return list(map(gist, these)) == list(map(gist, those))
 

@@ -14,8 +14,8 @@ from apportion.readers.pieces import (
     Slots,
     Thought,
     not_logged,
-    not_text,
     returned,
+    unreadable,
 )
 
 _RESULTS = (
@@ -51,7 +51,7 @@ def _document(block: Node) -> Iterator[Piece]:
         return
     source = block.take("source")
     if source.kind not in ("text", "content"):
-        raise not_text(block, f"{source.kind} document")
+        raise unreadable(block, f"{source.kind} document")
     context = filter(None, [block.take("context").label()])
     yield Document(source.take("data", "content"), {"title": block.take("title").label()}, tuple(context))
 

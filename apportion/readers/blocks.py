@@ -2,26 +2,21 @@
 
 from collections.abc import Iterable, Iterator
 
-from apportion.prompts.conversation import Text
+from apportion.prompts.conversation import Part, Text
 from apportion.readers import anthropic, gemini, langchain, openai_chat, openai_responses, opentelemetry
 from apportion.readers.documents import tagged
+from apportion.readers.media import MIME_KEYS, TYPES, read_medium
 from apportion.readers.node import Node
-from apportion.readers.pieces import BlockReaders, Content, Document, Piece, not_text
+from apportion.readers.pieces import BlockReaders, Content, Document, Piece
 
 BLOCKS: BlockReaders = {
     kind: reader
     for module in (openai_chat, openai_responses, anthropic, opentelemetry, langchain)
     for kind, reader in module.BLOCKS.items()
 }
-_MEDIA = {
-    *("image", "image_url", "input_image", "computer_screenshot", "audio", "input_audio", "video"),
-    *("video_url", "file", "input_file", "blob", "uri"),
-    *("image_file", "audio_url", "output_audio", "input_video", "media"),
-}
-_MIME_KEYS = ("mime_type", "mimeType", "media_type", "mediaType")
-_PAYLOAD_KEYS = {*_MEDIA, "source", "data", "content", "url", "file_id", "file_url"}
+_PAYLOAD_KEYS = {*TYPES, "source", "data", "content", "url", "file_id", "file_url"}
 _BESIDE_ANY_BLOCK = {"type", "id", "index", "extras", "annotations", "cache_control", "_meta", "meta"}
-_MEDIA_BLOCK_KEYS = {*_BESIDE_ANY_BLOCK, *_PAYLOAD_KEYS, *_MIME_KEYS, "detail", "filename"}
+_MEDIA_BLOCK_KEYS = {*_BESIDE_ANY_BLOCK, *_PAYLOAD_KEYS, *MIME_KEYS, "detail", "filename"}
 _TEXT_BLOCK_KEYS = {*_BESIDE_ANY_BLOCK, "text", "content", "citations"}
 
 
@@ -40,30 +35,36 @@ def document_text(document: Document) -> str:
     return tagged(document, text_of(document.content))
 
 
-def text_of(content: Node, from_tool: bool = False) -> str:
-    texts = []
+def text_of(content: Node) -> str:
+    return "\n".join(part.text for part in parts_of(content, (Text,)))
+
+
+def parts_of(content: Node, kinds: tuple[type[Part], ...], from_tool: bool = False) -> Iterator[Part]:
     for piece in read_content(content, from_tool):
-        if not isinstance(piece, Text):
+        if not isinstance(piece, kinds):
             raise content.error("only text and documents can stand here; move the rest into a message")
-        texts.append(piece.text)
-    return "\n".join(texts)
+        yield piece
+
+
+def holds_media(content: Node) -> bool:
+    return any(map(_is_media, content.objects()))
 
 
 def _are_blocks(content: Node) -> bool:
     count = len(content.value) if isinstance(content.value, list) else 1
-    if any(map(_is_media, content.objects())):
+    if holds_media(content):
         return True
     return 0 < count == sum(item.kind in BLOCKS and not _is_a_record(item) for item in content.objects())
 
 
 def _is_media(item: Node) -> bool:
     """A part holds its media or only points to it. A tool's record of a file has other fields."""
-    if item.kind not in _MEDIA:
+    if item.kind not in TYPES:
         return False
     keys = item.holding(item.value).unread().keys()
     return (
         item.has("base64", "file_data", "source_type", "modality")
-        or (item.has("data") and item.has(*_MIME_KEYS))
+        or (item.has("data") and item.has(*MIME_KEYS))
         or _has_source(item)
         or (keys <= _MEDIA_BLOCK_KEYS and not keys.isdisjoint(_PAYLOAD_KEYS))
     )
@@ -87,8 +88,8 @@ def _read_block(block: Node) -> Iterable[Piece]:
         raise block.error("use a string, null or a list of text parts")
     if not block.kind:
         return gemini.part(block)
-    if block.kind in _MEDIA:
-        raise not_text(block, block.kind)
+    if block.kind in TYPES:
+        return [read_medium(block)]
     if block.kind not in BLOCKS:
         raise block.error(
             f"this part is of the unknown type {block.kind[:32]!r}; "

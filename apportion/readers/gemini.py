@@ -5,7 +5,8 @@ from typing import Any
 
 from pydantic.alias_generators import to_camel
 
-from apportion.prompts.conversation import Text
+from apportion.prompts.conversation import Medium, Text
+from apportion.readers.media import read_medium
 from apportion.readers.node import Node
 from apportion.readers.pieces import (
     Entry,
@@ -15,7 +16,6 @@ from apportion.readers.pieces import (
     Slots,
     Thought,
     not_logged,
-    not_text,
     returned,
     role_of,
     tool_call,
@@ -84,16 +84,14 @@ def entry(content: Node) -> Entry | None:
 def part(block: Node) -> Iterator[Piece]:
     """A block without a `type`."""
     signature = _take(block, "thought_signature").label()
-    if media := _take(block, "inline_data") or _take(block, "file_data"):
-        raise not_text(block, media.take("mime_type", "mimeType").label() or "file")
-    if call := _take(block, "function_call"):
+    if block.has("inline_data", "inlineData", "file_data", "fileData"):
+        yield _medium(block)
+    elif call := _take(block, "function_call"):
         yield tool_call(call.take("id"), call.take("name"), call.take("args"), signature)
     elif reply := _take(block, "function_response"):
-        if not (attached := reply.take("parts")).blank:
-            raise not_text(attached, "file")
-        yield Result(
-            _unwrapped(returned(reply, "response")), reply.take("id").label(), reply.take("name").label()
-        )
+        attached = tuple(map(_medium, reply.take("parts").items()))
+        response = _unwrapped(returned(reply, "response"))
+        yield Result(response, reply.take("id").label(), reply.take("name").label(), attached=attached)
     elif code := _take(block, "executable_code"):
         yield tool_call(code.take("id"), code.holding("code_execution"), code, signature)
     elif outcome := _take(block, "code_execution_result"):
@@ -103,6 +101,10 @@ def part(block: Node) -> Iterator[Piece]:
             yield Thought(text.value) if block.get("thought") else Text(text.value)
     elif block.unread().keys() - {"thought"} or not isinstance(block.value, dict):
         raise block.error("this part has no `text`, and is of no known `type`; make it a text part")
+
+
+def _medium(block: Node) -> Medium:
+    return read_medium(block.holding((_take(block, "inline_data") or _take(block, "file_data")).value))
 
 
 def _unwrapped(response: Node) -> Node:

@@ -13,8 +13,8 @@ from apportion.readers.pieces import (
     Result,
     Slot,
     Slots,
-    not_text,
     role_of,
+    unreadable,
 )
 
 
@@ -69,7 +69,7 @@ def fields_of(node: Node) -> Node:
 
 def _plain_text(block: Node) -> Iterator[Piece]:
     if not block.has("text"):
-        raise not_text(block, "file")
+        raise unreadable(block, "file")
     context = filter(None, [block.take("context").label()])
     yield Document(block.take("text"), {"title": block.take("title").label()}, tuple(context))
 

@@ -1,12 +1,14 @@
 """A log's prompt, and the answer to explain."""
 
 import json
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from apportion.prompts.conversation import Conversation, Message, Templating
 from apportion.readers import langfuse
 from apportion.readers.answers import INDEX, drafts_through_answer, last_assistant_indices
+from apportion.readers.blocks import holds_media
 from apportion.readers.messages import Draft, Drafter, linked
 from apportion.readers.node import MOST_ITEMS, Node
 from apportion.readers.pieces import Slot
@@ -26,6 +28,7 @@ _NO_VARIABLES = {
     "chat_template", "conversation", "messages", "add_generation_prompt", "continue_final_message",
     "tokenize", "padding", "truncation", "max_length", "tokenizer_kwargs", "return_tensors", "return_dict",
 }  # fmt: skip
+_MEDIA_PART = re.compile(r'"type": ?"(input_)?(image|audio)')
 
 
 class Log(NamedTuple):
@@ -37,12 +40,15 @@ class Log(NamedTuple):
     notes: Sequence[str] = ()
 
 
-def read_log(snapshot: Snapshot) -> Log:
+def read_log(snapshot: Snapshot, before_media: bool = False) -> Log:
+    """`before_media` reads a stored job's as 0.2.0 did."""
     root = Node(dict(snapshot), ("snapshot",))
     root.skip("answer_index")
     record, drafter = Record(root), Drafter()
     source = record.conversation()
     items = _items(source, record)
+    if source.path[-1] == "gen_ai.prompt" and not before_media:
+        items = list(map(_with_parts, items))
     drafts = drafts_through_answer(items, record, drafter, snapshot.answer_index)
     if len(drafts) > MOST_ITEMS:
         raise source.error(f"a log has at most {MOST_ITEMS} messages and tool results; shorten it")
@@ -50,6 +56,10 @@ def read_log(snapshot: Snapshot) -> Log:
     if answer and not (answer.visible().content.strip() or answer.calls):
         remedy = "give its text, or remove it to explain a generated answer"
         raise answer.source.error(f"the final assistant message is empty; {remedy}")
+
+    if answer and (drawn := answer.visible().media):
+        cause = f"the answer holds this {drawn[0].file.kind}, and only text can be scored"
+        raise drawn[0].file.error(f"{cause}; remove it")
 
     messages = with_preamble([draft.as_sent() for draft in drafts], record)
     messages = linked([*messages, answer.visible()] if answer else messages)
@@ -79,6 +89,14 @@ def _items(messages: Node, record: Record) -> list[Node]:
     items = messages.items()
     record.found[Slot.TOOLS] += [one.take("content") for one in items if langfuse.is_tool_definition(one)]
     return [one for one in items if not langfuse.is_tool_definition(one)]
+
+
+def _with_parts(message: Node) -> Node:
+    """A numbered attribute holds only a string, so instrumentations write content with media as JSON."""
+    content = message.holding(message.get("content"))
+    if not (isinstance(content.value, str) and _MEDIA_PART.search(content.value)):
+        return message
+    return message.holding(message.value | {"content": content.decoded(holds_media).value})
 
 
 def _refuse_losses(record: Record, source: Node, prompt: Conversation, answered: bool) -> None:

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 
-from apportion.prompts.conversation import Message, Text, ToolCall
+from apportion.prompts.conversation import Medium, Message, Part, Text, ToolCall
 from apportion.readers import gemini, langchain, openai_chat, openai_responses, sharegpt
-from apportion.readers.blocks import read_content, text_of
+from apportion.readers.blocks import parts_of, read_content
 from apportion.readers.node import Node
 from apportion.readers.pieces import Content, Definitions, Entry, Result, Thought
 from apportion.readers.unread import refuse_lost_text
@@ -41,19 +41,18 @@ class Draft:
     source: Node
     name: str | None = None
     call_id: str | None = None
-    texts: list[str] = field(default_factory=list)
+    parts: list[Part] = field(default_factory=list)
     thoughts: list[str] = field(default_factory=list)
     calls: list[ToolCall] = field(default_factory=list)
 
     def visible(self) -> Message:
-        parts = tuple(map(Text, self.texts or [""]))
-        return Message(self.role, parts, self.name, tuple(self.calls), self.call_id)
+        return Message(self.role, tuple(self.parts or [Text("")]), self.name, tuple(self.calls), self.call_id)
 
     def as_sent(self) -> Message:
         message, reasoning = self.visible(), "\n\n".join(filter(None, self.thoughts))
         if not reasoning:
             return message
-        return message._replace(parts=(Text(f"<think>\n{reasoning}\n</think>"), *map(Text, self.texts)))
+        return message._replace(parts=(Text(f"<think>\n{reasoning}\n</think>"), *self.parts))
 
 
 class Drafter:
@@ -76,14 +75,14 @@ class Drafter:
                 if isinstance(piece, Definitions):
                     self.tools.append(piece.tools)
                 elif isinstance(piece, Result):
-                    drafts.append(Draft("tool", entry.source, piece.name, piece.call_id, [_outcome(piece)]))
+                    drafts.append(Draft("tool", entry.source, piece.name, piece.call_id, _outcome(piece)))
                     current = None
                 else:
                     if current is None:
                         drafts.append(current := Draft(entry.role, entry.source, entry.name, entry.call_id))
                     _add(current, piece, entry)
         for draft in drafts:
-            draft.texts = draft.texts if any(draft.texts) else []
+            draft.parts = draft.parts if any(part.text for part in draft.parts) else []
         return drafts
 
     def _pieces(self, entry: Entry) -> list[Content]:
@@ -104,9 +103,9 @@ def joins(previous: Entry, entry: Entry) -> bool:
     return previous.role == entry.role == "assistant" and (previous.fragment or entry.fragment)
 
 
-def _add(draft: Draft, piece: Text | Thought | ToolCall, entry: Entry) -> None:
-    if isinstance(piece, Text):
-        draft.texts.append(piece.text)
+def _add(draft: Draft, piece: Part | Thought | ToolCall, entry: Entry) -> None:
+    if isinstance(piece, Part):
+        draft.parts.append(piece)
     elif isinstance(piece, Thought):
         draft.thoughts.append(piece.text)
     elif draft.role == "assistant":
@@ -115,9 +114,12 @@ def _add(draft: Draft, piece: Text | Thought | ToolCall, entry: Entry) -> None:
         raise entry.source.error("only an assistant message has `tool_calls`; change its role or remove them")
 
 
-def _outcome(result: Result) -> str:
-    text = text_of(result.content, from_tool=True)
-    return f"Error: {text}" if result.failed and not text.lower().startswith("error") else text
+def _outcome(result: Result) -> list[Part]:
+    parts = [*parts_of(result.content, (Text, Medium), from_tool=True), *result.attached]
+    opening = parts.pop(0).text if parts and isinstance(parts[0], Text) else None
+    if result.failed and not (opening or "").lower().startswith("error"):
+        opening = f"Error: {opening or ''}"
+    return parts if opening is None else [Text(opening), *parts]
 
 
 def _run_on(pieces: list[Content]) -> Iterator[Content]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from apportion.prompts.conversation import Text, ToolCall
+from apportion.readers.media import read_medium
 from apportion.readers.node import Node
 from apportion.readers.pieces import (
     BlockReaders,
@@ -50,7 +51,9 @@ def entry_as(role: str, message: Node) -> Entry:
     """Anthropic's and LangChain's messages have these keys too, or some of them."""
     content, kwargs = message.take("content"), message.take("additional_kwargs")
     message.skip("type", "id", "status", "phase", "annotations", "citations", "cache_control")
-    parts = [*_thoughts(message, kwargs), content, *_refusal(message, kwargs)]
+    # Ollama shows a message's images before its text.
+    images = [read_medium(one, "image") for one in message.take("images").items()]
+    parts = [*_thoughts(message, kwargs), *images, content, *_refusal(message, kwargs)]
     # LangChain lists again the calls that are blocks of the content.
     in_content = {block.take("call_id", "id").as_text() for block in content.objects() if block.has("name")}
     calls = [call for call in _calls(message, kwargs) if call.id not in in_content]

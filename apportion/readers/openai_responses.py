@@ -27,8 +27,13 @@ _BUILT_IN = {
     "shell_call": ("action", None),
     "local_shell_call": ("action", None),
     "apply_patch_call": ("operation", None),
+    "computer_call": ("action", None),
 }
-_OUTPUTS = ("function_call", "custom_tool_call", "shell_call", "local_shell_call", "apply_patch_call")
+_OUTPUTS = (
+    "function_call",
+    "custom_tool_call",
+    *(call for call, (_, result) in _BUILT_IN.items() if not result),
+)
 _STORED_KEYS = {
     "previous_response_id": "earlier turns",
     "conversation": "earlier turns",

@@ -5,7 +5,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from apportion.errors import RequestError
-from apportion.prompts.conversation import Text, ToolCall
+from apportion.prompts.conversation import Medium, Text, ToolCall
 from apportion.readers.node import Node
 
 ROLES = {
@@ -55,6 +55,7 @@ class Result(NamedTuple):
     call_id: str | None = None
     name: str | None = None
     failed: bool = False
+    attached: tuple[Medium, ...] = ()
 
 
 class Document(NamedTuple):
@@ -70,7 +71,7 @@ class Definitions(NamedTuple):
     tools: Node
 
 
-Content = Text | ToolCall | Thought | Result | Definitions
+Content = Text | Medium | ToolCall | Thought | Result | Definitions
 Piece = Content | Document
 BlockReaders = dict[str, Callable[[Node], Iterable[Piece]]]
 
@@ -110,10 +111,10 @@ def returned(block: Node, *keys: str) -> Node:
     return content
 
 
-def not_text(node: Node, kind: str) -> RequestError:
+def unreadable(node: Node, kind: str) -> RequestError:
     return node.error(
-        f"this part is of type {kind[:32]!r}, and only text can be explained, "
-        "not images, audio or files; replace it with a text part or remove it"
+        f"this part is of type {kind[:32]!r}, and only text, images and audio can be explained, "
+        "not video or other files; replace it with one of those or remove it"
     )
 
 

@@ -22,8 +22,8 @@ def with_preamble(messages: list[Message], record: Record) -> list[Message]:
         return messages
     if not messages or messages[0].role not in ("system", "developer"):
         messages = [Message("system", ""), *messages]
-    content = "\n\n".join(filter(None, [messages[0].content, *additions]))
-    return [messages[0].with_content(content), *messages[1:]]
+    gap = "\n\n" if messages[0].content else ""
+    return [messages[0].followed_by(gap + "\n\n".join(additions)), *messages[1:]]
 
 
 def _instructions(node: Node) -> str:

@@ -11,8 +11,9 @@ _AS_DOCUMENTS = "name it `documents`, or remove it if the model did not see it"
 _AS_MESSAGES = "move it into `messages`, or remove it if the model did not see it"
 _AS_ANSWER = "name the answer to explain `output`"
 _BY_KEY = {
-    "audio": "audio cannot be explained, so replace it with its transcript",
-    **dict.fromkeys(("audios", "images", "videos"), "only text can be explained, so describe them"),
+    "audio": "give it as an `input_audio` part of a message, or as its transcript if the model spoke it",
+    **dict.fromkeys(("audios", "images"), "give them as parts of a message, with their data inline"),
+    "videos": "video cannot be explained, so give frames of it as images",
     **dict.fromkeys(("files", "attachments"), "files cannot be explained, so give their text as `documents`"),
     **dict.fromkeys(("cachedContent", "cached_content", "data_sources"), _STORED),
     **dict.fromkeys(("functions", "tools"), "move it beside `messages`"),

@@ -32,6 +32,8 @@ def citations(plan: PlanSummary, ledger: Ledger, whole: Estimate) -> list[Citati
     verdicts = _verdicts(
         plan, ledger, spans, [output["logprobs"][0] for output in (full, empty, bare or empty)]
     )
+    # An image or a recording may hold any of a claim's words.
+    media = {player for player, label in enumerate(plan.players) if label.medium}
     cited = []
     for position, (claim, span, verdict) in enumerate(zip(claims, spans, verdicts, strict=True)):
         checkpoint()
@@ -39,7 +41,7 @@ def citations(plan: PlanSummary, ledger: Ledger, whole: Estimate) -> list[Citati
         tokens = verdict.tokens or list(range(own.start, own.stop))
         payoff = _mean_logprob(tokens)
         estimate = conclude_claim(payoff, ledger, whole)
-        wording, among = verdict.wording, None
+        wording, among = verdict.wording | media, None
         if claim.get("kind") == "tool_name":
             arguments = takewhile(lambda one: "argument" in claims[one], range(position + 1, len(claims)))
             wording = wording.union(*(verdicts[one].wording for one in arguments))
@@ -88,7 +90,8 @@ def _verdicts(
     if plan.rules == FIRST_RULES:
         return [Verdict(None)] * len(spans)
     answer = ledger[facts.ANSWER]
-    text, players = answer["text"][slice(*scored_part(answer))], (label.text for label in plan.players)
+    text = answer["text"][slice(*scored_part(answer))]
+    players = ("" if label.medium else label.text for label in plan.players)
     return list(judge(text, answer["token_offsets"], spans, players, Logprobs(*logprobs)))
 
 

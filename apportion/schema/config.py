@@ -168,6 +168,7 @@ Roles = Annotated[
     list[Role], Field(min_length=1, fail_fast=True), AfterValidator(lambda roles: list(dict.fromkeys(roles)))
 ]
 Terms = Annotated[list[Term], Field(min_length=1, max_length=8, fail_fast=True)]
+Side = Annotated[StrictInt, Field(ge=1, le=8), WHOLE]
 Repeats = Annotated[StrictInt, Field(ge=0, le=20), WHOLE]
 
 _FREE = Setting(reanalysis="free")
@@ -210,6 +211,9 @@ class Explanation(Section):
         [], max_length=1000, fail_fast=True, description="Sentences that are never gathered into passages."
     )
     spans: Annotated[Spans | None, _DIVIDES] = None
+    regions: Annotated[Side | None, _DIVIDES] = Field(
+        None, description="Divide each image into this many rows and columns. Default: it is one player."
+    )
     roles: Annotated[Roles | None, _DIVIDES_BY_NAME] = None
     language: Annotated[str, Setting(verbatim=True)] = Field(
         "en", pattern=_LANGUAGE_TAG, description="To split sentences. `pt-BR` is read as `pt`."

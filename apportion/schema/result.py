@@ -1,12 +1,15 @@
 """What an explanation returns."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
 
+from apportion.media.files import Cut, MediaKind
 from apportion.schema.config import Config, Normalizer
 
 Interval = tuple[float, float]
+Region = Annotated[Cut, Field(min_length=4, max_length=4)]
+Stretch = Annotated[Cut, Field(min_length=2, max_length=2)]
 Syntax = Literal["string", "member", "element", "value"]
 ClaimKind = Literal["sentence", "tool_name", "tool_argument"]
 Support = Literal["prompt", "question", "earlier_answer", "none"]
@@ -30,6 +33,8 @@ class LabelSpan(BaseModel):
         None, description="Offsets refer to this call's arguments, not the content."
     )
     syntax: Syntax | None = None
+    region: Region | None = None
+    seconds: Stretch | None = None
 
 
 class Label(BaseModel):
@@ -45,6 +50,14 @@ class Label(BaseModel):
     syntax: Syntax | None = Field(None, description="What the text is in the JSON that it stands in.")
     document: int | None = Field(None, description="The document that holds it, counted from 0.")
     document_name: str | None = None
+    medium: MediaKind | None = Field(
+        None, description="Set if it is an image or a recording, or part of one."
+    )
+    region: Region | None = Field(
+        None,
+        description="Its left, top, right and bottom, as shares of the upright image's width and height.",
+    )
+    seconds: Stretch | None = Field(None, description="Where it starts and ends in the recording.")
 
 
 class Interaction(BaseModel):

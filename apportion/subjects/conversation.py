@@ -13,7 +13,7 @@ from apportion.answers.calls import tool_names
 from apportion.answers.explained import part_to_score
 from apportion.answers.visible import has_text_beside_calls
 from apportion.backends.declarations import Ability, Declaration, TemplatedModel
-from apportion.budgets import Pricing
+from apportion.budgets import Pricing, may_be_guided
 from apportion.catalog import Catalog
 from apportion.errors import RequestError
 from apportion.games.ledger import Ledger
@@ -30,6 +30,15 @@ from apportion.subjects.base import Cost, Stored, Subject
 from apportion.subjects.conversation_evaluator import ConversationEvaluator, ConversationGame
 from apportion.subjects.cut_prompts import probes
 from apportion.subjects.judging import JudgedEvaluator, judging_cost
+from apportion.subjects.media import (
+    budget_for_cuts,
+    check_files,
+    check_senses,
+    media_tokens,
+    played_whole,
+    transcript_tokens,
+    uncut,
+)
 from apportion.subjects.pricing import BYTES_PER_TOKEN, price
 from apportion.values.registry import WEIGHTED_SUM, Valuation
 
@@ -47,8 +56,12 @@ class ConversationSubject(Subject):
         super().__init__(request, catalog, "conversation", log)
         prompt, logged = self._templated(log.prompt, stored), log.answer
         self._logged_text = plain_answer(logged) if logged else None
+        if prompt.media:
+            self.declaration = self.declaration.for_media()
+        check_senses(prompt, self.declaration)
         if not stored:
             self._check_lengths(prompt)
+            check_files(prompt, catalog.limits)
         asked = self.config.explanation
         if stored:
             self.rules, self.labels, self.fixed = stored.rules, stored.labels, stored.fixed
@@ -72,13 +85,18 @@ class ConversationSubject(Subject):
         if asked.citations and not scores:
             cause = f"citations need the answer's scores, and {value_fn} has none"
             raise RequestError(f"{FIELD}.citations", f"{cause}; use tf_logprob on a model that scores")
-        resolved = {
+        resolved: dict[str, object] = {
             "roles": asked.roles or ALL_ROLES,
             "value_fn": value_fn,
             "citations": scores if asked.citations is None else asked.citations,
             "noise_repeats": self._noise_repeats(valuation),
         }
-        generation = self.config.generation.model_copy(update={"max_new_tokens": self._max_new_tokens()})
+        self._guidable = uncut(prompt, players)
+        if self._guidable != prompt and not may_be_guided(asked, self.prompt_tokens):
+            resolved["budget"] = budget_for_cuts(asked, len(players), catalog.limits)
+        generation = self.config.generation.model_copy(
+            update={"max_new_tokens": self._max_new_tokens(prompt)}
+        )
         self.config = self.config.model_copy(
             update={"explanation": asked.model_copy(update=resolved), "generation": generation}
         )
@@ -103,7 +121,7 @@ class ConversationSubject(Subject):
 
     @property
     def prompt_tokens(self) -> float:
-        return _prompt_tokens(self.game.prompt)
+        return self._prompt_tokens(self._guidable)
 
     @cached_property
     def pricing(self) -> Pricing:
@@ -115,10 +133,13 @@ class ConversationSubject(Subject):
 
     def cost(self, evaluations: int, passes: float | None = None) -> Cost:
         game, new_tokens = self.game, self.config.generation.max_new_tokens or 0
-        full = self.prompt_tokens
+        full = self._prompt_tokens(game.prompt)
         # On average a coalition holds half of the players.
         absent = (
             sum(map(_tokens, game.documents)) / 2 if self.config.explanation.absence_policy != "pad" else 0
+        )
+        absent += (
+            sum(media_tokens(one, self.declaration) for one in played_whole(game.prompt, game.players)) / 2
         )
         answers = game.valuation.scored(self._explained)
         generates = Ability.GENERATE in game.valuation.needs
@@ -130,7 +151,7 @@ class ConversationSubject(Subject):
         lengths = [_tokens(answer) or new_tokens for answer in answers]
         each = min(passes / evaluations, 1) * full if passes else full - absent
         tokens = TokenEstimate(
-            prompt=math.ceil(calls * each + extra_calls * full + sum(map(_prompt_tokens, bare))),
+            prompt=math.ceil(calls * each + extra_calls * full + sum(map(self._prompt_tokens, bare))),
             scored=math.ceil(evaluations * sum(lengths) + sum(lengths[: len(bare)])),
             generated=(evaluations * generates + extra_calls) * new_tokens,
         )
@@ -177,9 +198,14 @@ class ConversationSubject(Subject):
         kwargs = json.dumps(declared | json.loads(prompt.templating.kwargs), ensure_ascii=False)
         return prompt._replace(templating=Templating(kwargs, has_text_beside_calls(prompt)))
 
+    def _prompt_tokens(self, prompt: Conversation) -> float:
+        texts = [prompt.tools or "", *map(plain_answer, prompt.messages)]
+        media = sum(media_tokens(one, self.declaration) for one in prompt.media)
+        return sum(map(_tokens, texts)) + media + _TOKENS_PER_MESSAGE * (len(prompt.messages) + 1)
+
     def _affordable_players(self, prompt: Conversation) -> int:
         """How many the default budget can pay for within the operator's limits."""
-        limits, tokens = self.catalog.limits, _prompt_tokens(prompt) + _tokens(self._logged_text or "")
+        limits, tokens = self.catalog.limits, self._prompt_tokens(prompt) + _tokens(self._logged_text or "")
         return int(min(limits.evaluations, limits.job_tokens / tokens) / _PROMPTS_PER_PLAYER)
 
     def _choose_judge(self, valuation: Valuation) -> Declaration | None:
@@ -215,12 +241,13 @@ class ConversationSubject(Subject):
                         f"{one.field}.{key}", f"an answer's limit is {limit} tokens; shorten it"
                     )
 
-    def _max_new_tokens(self) -> int:
+    def _max_new_tokens(self, prompt: Conversation) -> int:
         asked, limit = self.config.generation.max_new_tokens, self.catalog.limits.new_tokens
         if asked and asked > limit:
             raise RequestError("config.generation.max_new_tokens", f"the limit is {limit}; lower it")
         # A regenerated answer that is cut off cannot match a longer logged one.
-        return asked or min(limit, max(DEFAULT_NEW_TOKENS, math.ceil(1.5 * _tokens(self._logged_text or ""))))
+        needed = max(1.5 * _tokens(self._logged_text or ""), transcript_tokens(prompt, self.declaration))
+        return asked or min(limit, max(DEFAULT_NEW_TOKENS, math.ceil(needed)))
 
     def _noise_repeats(self, valuation: Valuation) -> int:
         asked = self.config.explanation.noise_repeats
@@ -245,8 +272,3 @@ class ConversationSubject(Subject):
 
 def _tokens(text: str) -> float:
     return len(text.encode()) / BYTES_PER_TOKEN
-
-
-def _prompt_tokens(prompt: Conversation) -> float:
-    texts = [prompt.tools or "", *map(plain_answer, prompt.messages)]
-    return sum(map(_tokens, texts)) + _TOKENS_PER_MESSAGE * (len(prompt.messages) + 1)

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 
 import numpy as np
@@ -22,6 +22,7 @@ from apportion.games.estimator import Coalitions
 from apportion.games.ledger import Ledger, pack
 from apportion.prompts.absence import Renderer
 from apportion.prompts.conversation import Conversation, Message, characters
+from apportion.prompts.media_absence import MediaRenderer
 from apportion.prompts.players import Player
 from apportion.schema.config import Config, ValueOptions
 from apportion.schema.result import FIRST_RULES, TEMPLATE_RULES
@@ -59,8 +60,16 @@ class ConversationGame:
     rules: int
 
     @cached_property
-    def renderer(self) -> Renderer:
-        return Renderer(self.prompt, self.players, self.config.explanation.absence_policy)
+    def renderer(self) -> Renderer | MediaRenderer:
+        return self._renderer_of(self.players)
+
+    def _renderer_of(self, players: Sequence[Player]) -> Renderer | MediaRenderer:
+        of_text = partial(Renderer, policy=self.config.explanation.absence_policy)
+        return (
+            MediaRenderer(self.prompt, players, of_text)
+            if self.prompt.media
+            else of_text(self.prompt, players)
+        )
 
     @cached_property
     def bare_prompt(self) -> Conversation:
@@ -70,8 +79,7 @@ class ConversationGame:
             # `fixed` does not list what these settings leave out of the game.
             return self.prompt._replace(messages=tuple(one.with_content("") for one in messages), tools=None)
         everything = [*self.players, *self.fixed]
-        renderer = Renderer(self.prompt, everything, self.config.explanation.absence_policy)
-        return renderer.render(np.zeros((1, len(everything)), dtype=bool))[0]
+        return self._renderer_of(everything).render(np.zeros((1, len(everything)), dtype=bool))[0]
 
     @cached_property
     def needs_bare(self) -> bool:

@@ -65,7 +65,6 @@ def check_read_whole(evaluator: Evaluator[LanguageModel], prompt: Conversation, 
 
 def _with_filler(prompt: Conversation, words: int) -> Conversation:
     messages = (
-        message if message.tool_calls else message.with_content(message.content + _FILLER * words)
-        for message in prompt.messages
+        message if message.tool_calls else message.followed_by(_FILLER * words) for message in prompt.messages
     )
     return prompt._replace(messages=tuple(messages))

@@ -9,6 +9,7 @@ from apportion.games.aggregators import Integers
 from apportion.games.prices import Prices
 from apportion.prompts.plain import transcript
 from apportion.subjects.conversation_evaluator import ConversationGame
+from apportion.subjects.media import as_long_as_text
 
 BYTES_PER_TOKEN = 4
 # Two more contexts, each with less attention to pay for than the full prompt.
@@ -20,7 +21,9 @@ _BLENDING_SHARE, _BLENDING_TOKENS = 0.018, 70
 
 def price(game: ConversationGame, declaration: Declaration, answers: float, documents: Integers) -> Pricing:
     """`answers` is the tokens that are scored or generated after each prompt."""
-    text, owners = unmark(transcript(game.renderer.marked(mark)))
+    text, owners = unmark(
+        transcript(as_long_as_text(game.renderer.marked(mark), declaration, BYTES_PER_TOKEN))
+    )
     codes = np.frombuffer(text.encode("utf-32-le"), np.uint32)
     lengths = (1 + np.searchsorted([0x80, 0x800, 0x10000], codes, side="right")) / BYTES_PER_TOKEN
     played = np.flatnonzero(owners != FIXED)
@@ -29,7 +32,9 @@ def price(game: ConversationGame, declaration: Declaration, answers: float, docu
     tokens = float(lengths.sum() + answers + _TEMPLATE_TOKENS)
     if game.config.explanation.absence_policy == "pad":
         players[:] = 0
-    local = declaration.guide_model is declaration
+    local = declaration.guide_model is declaration and (
+        not game.prompt.media or declaration.senses.images_like_text
+    )
     # A local model computes what stands before the first player only once.
     shared = head if local else 0
     prices = Prices(float(tokens - players.sum() - shared) / tokens, players / tokens, documents)

@@ -30,7 +30,7 @@ def blocks(*content, role="user"):
         ({"messages": [{"role": "user", "content": "", "value": "hi"}]}, "messages.0", "`value`"),
         ({"messages": [{"role": "critic", "content": "hi"}]}, "messages.0.role", "use one of"),
         ({"messages": [user("hi") | {"tool_calls": [CALL]}]}, "messages.0", "only an assistant"),
-        ({"messages": [user("hi") | {"images": ["AAAA"]}]}, "messages.0", "`images`"),
+        ({"messages": HI, "images": ["a.png"]}, "", "`images`"),
         ({"messages": HI * 10_001}, "messages", "at most 10000"),
         ({"messages": json.dumps(HI)[:-4]}, "messages", "cut off"),
         ({"messages": json.dumps([user("a\0")])}, "messages.0.content", "NUL"),
@@ -66,7 +66,7 @@ def blocks(*content, role="user"):
         ({"input": "hi", "output": [{"type": "web_search_call", "id": "w"}]}, "output.0", "`include`"),
         ({"contents": "hi", "config": {"cached_content": "c/1"}}, "config", "does not hold"),
         ({"contents": [{"parts": [{"inlineData": {"mimeType": "image/png"}}]}]}, "contents.0.parts.0", "png"),
-        (blocks({"type": "tool_result", "content": [IMAGE]}), "messages.0.content.0.content.0", "'image'"),
+        (blocks({"type": "tool_result", "content": [IMAGE]}), "messages.0.content.0.content.0", "cannot see"),
         (blocks({"type": "tool-call", "toolName": "f"}), "messages.0.content.0", "unknown type 'tool-call'"),
         (blocks({"type": "document", "source": {"type": "url"}}), "messages.0.content.0", "url document"),
         ({"prompt": "a", "completion": " b", "system": "c"}, "", "plain continuation"),
@@ -266,14 +266,11 @@ def test_a_tools_records_of_files_are_its_text(data):
 @pytest.mark.parametrize(
     "part",
     [
-        IMAGE,
-        {"type": "image", "data": "AAAA", "mimeType": "image/png", "width": 1},
-        {"type": "image_url", "image_url": {"url": "https://example.com/a.png"}},
         {"type": "file", "file": {"file_id": "f"}},
         {"type": "input_file", "file_id": "f", "filename": "a.pdf"},
         {"type": "file", "base64": "AAAA", "name": "a.pdf"},
-        {"type": "uri", "modality": "image", "uri": "https://example.com/a.png"},
+        {"type": "uri", "modality": "video", "uri": "https://example.com/a.mp4"},
     ],
 )
-def test_media_from_a_tool_is_refused(part):
+def test_a_file_from_a_tool_is_refused(part):
     assert "only text" in refusal(returning([{"type": "text", "text": "Here."}, part])).message

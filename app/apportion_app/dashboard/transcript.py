@@ -76,7 +76,7 @@ def _cut(text: str, stretches: Sequence[_Stretch]) -> Iterator[Piece]:
     for start, end, part, first in sorted(stretches, key=lambda stretch: stretch[0]):
         if start > reached:
             yield Piece(text[reached:start])
-        yield Piece(text[start:end], part, first)
+        yield Piece(part.label.text if part.label.medium else text[start:end], part, first)
         reached = end
     if reached < len(text):
         yield Piece(text[reached:])

@@ -1,6 +1,6 @@
 """The tree that every division reads: message > document > sentence, field or row > word.
 
-Markup is in no node, and any set of nodes can go without breaking it.
+Markup is in no node, and any set of nodes can go without breaking it. Images and audio stand between nodes.
 """
 
 from bisect import bisect_right
@@ -24,8 +24,9 @@ from apportion.prompts.outline.question import (
 from apportion.prompts.outline.records import Records
 from apportion.prompts.outline.text import lay_out
 from apportion.prompts.outline.tools import lay_out_tools
-from apportion.prompts.players import TOOLS, Document, Player, Source, Span, fused, texts_of
-from apportion.prompts.segmentation import trim
+from apportion.prompts.players import TOOLS, Document, Player, Source, Span, fused, media_of, texts_of
+from apportion.prompts.rewriting import masked
+from apportion.prompts.segmentation import BREAK, trim
 from apportion.prompts.sentences import count_endings
 
 EMPTY_ARGUMENTS = ("", "{}")
@@ -37,7 +38,7 @@ _INSTRUCTING = ("system", "developer")
 class Outline:
     def __init__(self, conversation: Conversation, language: str) -> None:
         self.conversation, self._language = conversation, language
-        self.texts = texts_of(conversation)
+        self.texts, self.media = texts_of(conversation), media_of(conversation)
 
     def role(self, source: Source) -> str | None:
         return None if source[0] is None else self.conversation.messages[source[0]].role
@@ -110,7 +111,9 @@ class Outline:
             return layout.units
         documents = self._marked.get((index, None), [])
         alone = acted_on or len(self.conversation.messages) == 1
-        return find_request(text, Layout(layout.units, documents, layout.requests, layout.plain), alone)
+        found = find_request(text, Layout(layout.units, documents, layout.requests, layout.plain), alone)
+        # Beside an image, a few words are the request however they are put.
+        return layout.units if not found and self.media and layout.plain and brief else found
 
     @cached_property
     def _length(self) -> int:
@@ -161,7 +164,8 @@ class Outline:
         return chosen
 
     def _lay_out(self, source: Source, grain: Grain) -> Layout:
-        text, reading = self.texts[source], Reading(grain, self._language, self._shortest)
+        media = [(one.start, one.end, BREAK) for one in self.media if one.source == source]
+        text, reading = masked(self.texts[source], media), Reading(grain, self._language, self._shortest)
 
         def divide_string(inner: str) -> Layout:
             return lay_out(inner, reading, depth=1)
