@@ -6,18 +6,17 @@ import torch
 from torch import Tensor
 
 BATCH_TOKENS = 1024
-LITTLE_PADDING = 0.04
+LITTLE_PADDING = 32
+"""Tokens that cost about what one more batch does, since each reads all of the weights."""
 
 
-def by_length(
-    lengths: Sequence[int], padding: float = 0.0, tokens: int = BATCH_TOKENS
-) -> Iterator[list[int]]:
-    """Indices, shortest first. At most the share `padding` of a batch is padding."""
+def by_length(lengths: Sequence[int], padding: int = 0, tokens: int = BATCH_TOKENS) -> Iterator[list[int]]:
+    """Indices, shortest first. A batch has at most `padding` tokens of padding."""
     batch: list[int] = []
     filled = 0
     for number in sorted(range(len(lengths)), key=lengths.__getitem__):
         size = (len(batch) + 1) * lengths[number]
-        if batch and (size > tokens or filled + lengths[number] < (1 - padding) * size):
+        if batch and (size > tokens or size - filled - lengths[number] > padding):
             yield batch
             batch, filled = [], 0
         batch.append(number)

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from inspect import signature
 from itertools import chain
 from typing import Any
 
@@ -33,12 +34,14 @@ class Seq2SeqRunner:
     ) -> None:
         self._model, self._opening, self._inputs, self._length = model, opening, inputs, length
         self._await = Background()
+        # transformers is renaming it, and a model ignores an argument that it does not know.
+        self._cache = "cache" if "cache" in signature(model.forward).parameters else "past_key_values"
 
     logits = staticmethod(tiles)
 
     def states(self, queries: Sequence[Query]) -> Stream[Tensor]:
         asked: dict[Tokens, dict[Tokens, list[int]]] = defaultdict(lambda: defaultdict(list))
-        for number, (tokens, wanted) in enumerate(queries):
+        for number, (tokens, wanted, *_) in enumerate(queries):
             cut = len(tokens) - wanted + 1
             asked[tuple(tokens[:cut])][tuple(tokens[cut:])].append(number)
         prompts, longest = list(asked), max(query.wanted for query in queries)
@@ -63,19 +66,17 @@ class Seq2SeqRunner:
 
     def _greedy(self, prompts: Sequence[Sequence[int]], decoding: Decoding) -> Working[list[Completion]]:
         encoded = yield from self._await(partial(self._encode, prompts))
-        device, cache = self._model.device, None
+        device = self._model.device
         latest = torch.tensor([self._opening] * len(prompts), device=device)
         stops = torch.tensor(sorted(decoding.stops), device=device)
         tokens, logprobs = latest[:, :0], torch.empty(len(prompts), 0, device=device)
         while tokens.shape[1] < decoding.max_new_tokens and not torch.isin(tokens, stops).any(dim=1).all():
             output = yield from self._await(
-                partial(
-                    self._model, **encoded, decoder_input_ids=latest, past_key_values=cache, use_cache=True
-                )
+                partial(self._model, **encoded, decoder_input_ids=latest, use_cache=True)
             )
             peaks, latest = output.logits[:, -1].float().log_softmax(dim=1).max(dim=1, keepdim=True)
             tokens, logprobs = torch.hstack([tokens, latest]), torch.hstack([logprobs, peaks])
-            cache = output.past_key_values
+            encoded[self._cache] = output[self._cache]
             yield []
         return until_stopped(tokens, logprobs, decoding)
 
