@@ -38,7 +38,7 @@ def load(name, folder, tuning=None):
     return LocalModel(TransformersModel(model_id=str(folder)), tuning)
 
 
-@pytest.mark.parametrize("name", TREE)
+@pytest.mark.parametrize("name", [name for name in TREE if name != "longrope"])
 def test_frozen_keys_are_exact_where_nothing_frozen_has_changed_its_context(name, tmp_path):
     model = load(name, tmp_path, CRAMPED)
     coalitions = np.array([[1, 1, 1, 1], [0, 0, 0, 0], [1, 1, 1, 0], [0, 0, 0, 1]], dtype=bool)
@@ -46,6 +46,17 @@ def test_frozen_keys_are_exact_where_nothing_frozen_has_changed_its_context(name
     guided = logprobs(model.guide(conversation(write=mark), ANSWERS).score(coalitions))
     assert guided == pytest.approx(real, abs=2e-4)
     assert np.abs(real[1:] - real[0]).max(axis=1).min() > 0.05
+
+
+def test_under_longrope_the_guide_takes_the_full_prompts_side_and_lends_the_other_no_keys(tmp_path):
+    model, coalitions = load("longrope", tmp_path, CRAMPED), np.array([[1, 1, 1, 1], [1, 0, 0, 0]], bool)
+    prompts = [conversation(row) for row in coalitions]
+    real = logprobs(model.score(prompts, ANSWERS[1:]))
+    guide = model.guide(conversation(write=mark), ANSWERS[1:])
+    full, short = logprobs(guide.score(coalitions))
+    assert full == pytest.approx(real[0], abs=2e-4)
+    assert short != pytest.approx(real[1], abs=0.01)
+    assert logprobs(model.score(prompts, ANSWERS[1:])) == pytest.approx(real, abs=2e-4)
 
 
 @pytest.mark.parametrize("separator", [" ", ",\n"])

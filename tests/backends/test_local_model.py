@@ -10,13 +10,13 @@ import torch
 from scipy.spatial.distance import jensenshannon
 
 from apportion.backends.declarations import TransformersModel
-from apportion.backends.local import model as local
+from apportion.backends.local import pacing
 from apportion.backends.local.model import LocalModel
 from apportion.backends.local.tuning import Tuning
 from apportion.errors import BackendError, RequestError
 from apportion.prompts.conversation import Conversation, Message
 from tests.backends import tiny_models
-from tests.backends.tiny_models import CONTEXT, END, PLAIN, TREE, greedy, predictions
+from tests.backends.tiny_models import CONTEXT, END, PLAIN, SWITCH, TREE, greedy, predictions
 
 # So small that passes cut through prompts and answers, slots are reused and prompts wait for their turn.
 CRAMPED = Tuning(
@@ -95,6 +95,15 @@ def test_every_kind_of_model_agrees_with_one_prompt_at_a_time(saved, name):
     check_generations(model, saved(name).reference, coalitions(6), 6)
 
 
+def test_longrope_switches_by_the_length_of_each_sequence_even_within_an_answer(saved):
+    lengths = [SWITCH - 9, SWITCH - 3, SWITCH - 1, SWITCH, SWITCH + 1]
+    markup = len(ids(Conversation((Message("user", ""),))))
+    prompts = [Conversation((Message("user", ("kettle " * 20)[: length - markup]),)) for length in lengths]
+    model = saved("longrope").load(CRAMPED)
+    check_scores(model, saved("longrope").reference, prompts, ["ab"])
+    check_generations(model, saved("longrope").reference, prompts, 6)
+
+
 @pytest.mark.parametrize("onednn", [False, True][: 1 + torch.backends.mkldnn.is_available()])
 @pytest.mark.parametrize("name", ["llama-biased", "gpt2"])
 def test_products_of_one_row_or_many_agree_in_either_library(saved, name, onednn):
@@ -133,13 +142,13 @@ def test_a_prompt_of_no_tokens_follows_the_stop_token(tmp_path):
     assert score.logprobs[0] == pytest.approx(predictions(reference, [END], answer)[[0, 1], answer], abs=1e-4)
 
 
-@pytest.mark.parametrize("name", ["llama", "sliding-window"])
+@pytest.mark.parametrize("name", ["llama", "hybrid"])
 def test_answers_of_different_lengths_finish_in_one_batch(saved, name):
     generations = check_generations(saved(name).load(), saved(name).reference, coalitions(12), 24)
     assert len({len(generation.logprobs) for generation in generations}) > 1
 
 
-@pytest.mark.parametrize("name", ["llama", "sliding-window"])
+@pytest.mark.parametrize("name", ["llama", "hybrid"])
 def test_an_answer_that_ends_at_once_holds_the_stop_tokens_logprob(saved, name, tmp_path):
     reference = tiny_models.save_model(name, tmp_path)
     prompts = coalitions(2)[:1]
@@ -151,13 +160,13 @@ def test_an_answer_that_ends_at_once_holds_the_stop_tokens_logprob(saved, name, 
 
 
 def test_the_publishers_sampling_settings_do_not_apply(tmp_path):
-    reference = tiny_models.save_model("sliding-window", tmp_path)
+    reference = tiny_models.save_model("hybrid", tmp_path)
     settings = {"eos_token_id": END, "do_sample": True, "temperature": 9.0, "repetition_penalty": 9.0}
     (tmp_path / "generation_config.json").write_text(json.dumps(settings))
     check_generations(Saved(reference, tmp_path).load(), reference, coalitions(3), 12)
 
 
-@pytest.mark.parametrize("name", ["llama", "sliding-window"])
+@pytest.mark.parametrize("name", ["llama", "hybrid"])
 def test_the_context_is_a_limit_and_never_a_truncation(saved, name):
     model, prompts = saved(name).load(), coalitions(3)
     length = len(ids(prompts[0]))
@@ -173,7 +182,7 @@ def test_the_context_is_a_limit_and_never_a_truncation(saved, name):
 
 
 def test_results_do_not_depend_on_earlier_or_abandoned_calls(saved, monkeypatch):
-    monkeypatch.setattr(local, "HEARTBEAT_SECONDS", -1)
+    monkeypatch.setattr(pacing, "HEARTBEAT_SECONDS", -1)
     model, prompts = saved("llama").load(CRAMPED), coalitions(6)
     cold = list(model.score(prompts, ANSWERS))
     warm = list(model.score(prompts, ANSWERS))
@@ -198,7 +207,9 @@ def test_usage_counts_every_prompts_tokens(saved):
     model, prompts = saved("llama").load(), coalitions(3)
     collect(model.score(prompts, ["abc"]))
     collect(model.generate(prompts, 1))
+    nodes = {tuple(ids(prompt)[: last + 1]) for prompt in prompts for last in range(len(ids(prompt)))}
     assert model.usage() == {
+        "computed_tokens": 2 * len(nodes) + 6,
         "prompt_tokens": 2 * sum(len(ids(p)) for p in prompts) + 9,
         "completion_tokens": 3,
     }

@@ -1,5 +1,7 @@
 """Tiny models with random weights, and transformers' own answers to check ours against."""
 
+from copy import deepcopy
+
 import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
@@ -15,7 +17,24 @@ SHAPE = {"vocab_size": 258, "hidden_size": 32, "num_hidden_layers": 2, "num_atte
 LLAMA = SHAPE | {"intermediate_size": 48, "num_key_value_heads": 2, "max_position_embeddings": CONTEXT}
 SCALED = {"factor": 4.0, "original_max_position_embeddings": CONTEXT // 4, "rope_theta": 100.0}
 LLAMA3 = SCALED | {"rope_type": "llama3", "low_freq_factor": 1.0, "high_freq_factor": 4.0}
-LONGROPE = SCALED | {"rope_type": "longrope", "short_factor": [1.0] * 4, "long_factor": [4.0] * 4}
+# Some of the tests' prompts are shorter than this, some longer, and some pass it with their answer.
+SWITCH = 102
+LONGROPE = {"rope_type": "longrope", "rope_theta": 100.0, "short_factor": [1.5] * 3, "long_factor": [4.0] * 3}
+PHI4 = LLAMA | {"original_max_position_embeddings": SWITCH, "partial_rotary_factor": 0.75, "pad_token_id": 0}
+WINDOWED = LLAMA | {
+    "sliding_window": 12,
+    "head_dim": 8,
+    "layer_types": ["sliding_attention", "full_attention"],
+}
+EXPERTS = {"num_local_experts": 4, "num_experts_per_tok": 2}
+QWEN_EXPERTS = {
+    "num_experts": 4,
+    "num_experts_per_tok": 2,
+    "moe_intermediate_size": 16,
+    "use_sliding_window": True,
+}
+GEMMA3 = WINDOWED | {"query_pre_attn_scalar": 5}
+VISION = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
 
 TREE = {
     "llama": ("llama", LLAMA),
@@ -23,15 +42,26 @@ TREE = {
     "llama3": ("llama", LLAMA | {"rope_parameters": LLAMA3}),
     "yarn": ("qwen2", LLAMA | {"rope_parameters": SCALED | {"rope_type": "yarn"}}),
     "qwen3": ("qwen3", LLAMA | {"head_dim": 8}),
-    "mistral": ("mistral", LLAMA | {"sliding_window": None}),
+    "dynamic": ("llama", LLAMA | {"rope_parameters": {"rope_type": "dynamic", "factor": 4.0}}),
+    "sliding-window": ("mistral", LLAMA | {"sliding_window": 33}),
+    "gemma2": ("gemma2", GEMMA3 | {"attn_logit_softcapping": 2.0, "final_logit_softcapping": 4.0}),
+    "gemma3": ("gemma3_text", GEMMA3),
+    "gemma3-with-images": ("gemma3", {"text_config": GEMMA3, "vision_config": VISION}),
+    "phi2": ("phi", LLAMA),
+    "phi3": ("phi3", LLAMA | {"sliding_window": 40, "pad_token_id": 0}),
+    "longrope": ("phi3", PHI4 | {"rope_parameters": LONGROPE}),
+    "mixtral": ("mixtral", LLAMA | EXPERTS),
+    "qwen2-moe": ("qwen2_moe", WINDOWED | QWEN_EXPERTS | {"shared_expert_intermediate_size": 16}),
+    "qwen3-moe": ("qwen3_moe", LLAMA | QWEN_EXPERTS | {"sliding_window": 36}),
+    "gpt-oss": ("gpt_oss", WINDOWED | EXPERTS | {"rope_parameters": SCALED | {"rope_type": "yarn"}}),
+    # Scaled logits, neighbouring dimensions as rotary pairs, and a layer with no positions.
+    "cohere2": ("cohere2", WINDOWED | {"logit_scale": 0.7}),
     "gpt2": ("gpt2", SHAPE | {"n_positions": CONTEXT, "tie_word_embeddings": False}),
 }
 PLAIN = {
-    "sliding-window": ("mistral", LLAMA | {"sliding_window": 8}),
-    "longrope": ("llama", LLAMA | {"rope_parameters": LONGROPE}),
     "alibi": ("bloom", SHAPE),
     "recurrent": ("mamba", {"vocab_size": 258, "hidden_size": 16, "num_hidden_layers": 1}),
-    "unlisted": ("gpt_neox", SHAPE | {"intermediate_size": 48, "max_position_embeddings": CONTEXT}),
+    "hybrid": ("lfm2", LLAMA | {"layer_types": ["conv", "full_attention"]}),
 }
 
 
@@ -47,11 +77,14 @@ def byte_tokenizer(template=CHATML):
     )
 
 
-def save_model(name, folder):
-    kind, options = (TREE | PLAIN)[name]
-    config = transformers.AutoConfig.for_model(kind, **options, bos_token_id=256, eos_token_id=END)
+def new_model(kind, options):
+    config = transformers.AutoConfig.for_model(kind, **deepcopy(options), bos_token_id=256, eos_token_id=END)
     torch.manual_seed(0)
-    model = transformers.AutoModelForCausalLM.from_config(config).eval().requires_grad_(False)
+    return transformers.AutoModelForCausalLM.from_config(config).eval().requires_grad_(False)
+
+
+def save_model(name, folder):
+    model = new_model(*(TREE | PLAIN)[name])
     # Large weights make every token, position, bias and norm matter.
     for parameter in model.parameters():
         parameter += 0.25 * torch.randn_like(parameter)

@@ -10,14 +10,15 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
+from apportion.backends.local.mixing import CACHED_SCORES, Style
+from apportion.backends.local.network import Network
+
 Indices = NDArray[np.int64]
 Path = Indices
 """The slot of each token, from the root of the tree to some node."""
 
 # Fetching a key from the pool costs as much as showing it to this many tokens.
 FETCH_COST = 5
-# While the scores fit in the processor's cache, two plain products beat PyTorch's fused attention.
-CACHED_SCORES = 4_000_000
 
 
 class Branch(NamedTuple):
@@ -32,9 +33,8 @@ class Branch(NamedTuple):
 class TreeAttention:
     """The tokens of one forward pass, and who sees whom."""
 
-    def __init__(self, branches: Sequence[Branch], pool: Tensor, heads: int, group_tokens: int) -> None:
-        """`pool` is (layers, keys then values, key heads, slots, head size)."""
-        self._pool = pool
+    def __init__(self, branches: Sequence[Branch], pool: Tensor, network: Network, group_tokens: int) -> None:
+        self._pool, self._styles = pool, network.styles
         lengths = np.array([len(branch.path) for branch in branches])
         counts = np.array([len(branch.tokens) for branch in branches])
         paths = np.full((len(branches), lengths.max()), -1)
@@ -47,17 +47,23 @@ class TreeAttention:
         self.positions = _beside(pool, positions)
         self.wanted = _beside(pool, np.flatnonzero(wanted))
         self._new = _table_rows(pool, paths[owners, positions]).T
-        parts = (slice(start, start + group_tokens) for start in range(0, len(owners), group_tokens))
-        self._groups = [(part, _Blocks(paths, owners[part], positions[part], pool, heads)) for part in parts]
+        parts = [slice(start, start + group_tokens) for start in range(0, len(owners), group_tokens)]
+        self._windows = [style.window_within(paths.shape[1]) for style in network.styles]
+        self._groups = {
+            window: [
+                (part, _Blocks(paths, owners[part], positions[part], pool, network.heads, window))
+                for part in parts
+            ]
+            for window in set(self._windows)
+        }
 
     def __call__(self, layer: int, queries: Tensor, keys_values: Tensor) -> Tensor:
         """Store (tokens, 2 x key heads, head size), and attend with (tokens, heads, head size)."""
         table = self._pool[layer].flatten(0, 2)
         table[self._new] = keys_values
-        by_key_head = queries.view(len(queries), self._pool.shape[2], -1)
-        return torch.cat([blocks.attend(by_key_head[part], table) for part, blocks in self._groups]).flatten(
-            1
-        )
+        by_key_head = queries.reshape(len(queries), self._pool.shape[2], -1)
+        style, groups = self._styles[layer], self._groups[self._windows[layer]]
+        return torch.cat([blocks.attend(by_key_head[part], table, style) for part, blocks in groups])
 
 
 class _Blocks:
@@ -66,35 +72,44 @@ class _Blocks:
     Neighbours have nearly the same ancestors, so a token's cost does not grow with the size of the pass.
     """
 
-    def __init__(self, paths: Indices, owners: Indices, positions: Indices, pool: Tensor, heads: int) -> None:
+    def __init__(
+        self,
+        paths: Indices,
+        owners: Indices,
+        positions: Indices,
+        pool: Tensor,
+        heads: int,
+        window: int | None,
+    ) -> None:
         paths, owners = paths[owners[0] : owners[-1] + 1, : positions.max() + 1], owners - owners[0]
-        self._count, self._size = _block_shape(paths, len(owners))
+        reach = window or paths.shape[1]
+        self._count, self._size = _block_shape(paths[:, -reach:], len(owners))
         # The last token is repeated to fill the last block.
         padded = np.minimum(np.arange(self._count * self._size), len(owners) - 1).reshape(self._count, -1)
         owners, positions = owners[padded], positions[padded]
-        slots, depths = _ancestors(paths, owners, positions, capacity=pool.shape[3])
+        slots, depths = _ancestors(paths, owners, positions, reach, capacity=pool.shape[3])
         self._seen = _table_rows(pool, np.where(slots < 0, slots[:, :1], slots).ravel()).ravel()
         depth = _beside(pool, depths)[:, None]
         on_path = (
             _beside(pool, paths)[_beside(pool, owners)[..., None], depth] == _beside(pool, slots)[:, None]
         )
-        visible = on_path & (depth <= _beside(pool, positions)[..., None])
+        own = _beside(pool, positions)[..., None]
+        visible = on_path & (depth <= own)
+        if window:
+            visible &= depth > own - window
         mask = pool.new_zeros(visible.shape).masked_fill_(~visible, -torch.inf)
-        # Heads that share their keys become extra rows of one head, so that no key is copied for them.
         self._mask = mask.repeat_interleave(heads // pool.shape[2], dim=1)[None]
 
-    def attend(self, queries: Tensor, table: Tensor) -> Tensor:
+    def attend(self, queries: Tensor, table: Tensor, style: Style) -> Tensor:
         """`queries` and the result are (tokens, key heads, all query heads of that key head)."""
         (total, key_heads, _), width, padded = queries.shape, table.shape[1], self._count * self._size
         keys, values = table.index_select(0, self._seen).view(2, key_heads, self._count, -1, width)
         rows = functional.pad(queries.transpose(0, 1), (0, 0, 0, padded - total))
         rows = rows.reshape(key_heads, self._count, -1, width)
-        if rows.is_cpu and rows.dtype == torch.float32 and key_heads * self._mask.numel() <= CACHED_SCORES:
-            scores = rows @ keys.mT
-            torch.add(self._mask, scores, alpha=width**-0.5, out=scores)
-            mixed = torch.softmax(scores, dim=-1, out=scores) @ values
-        else:
-            mixed = functional.scaled_dot_product_attention(rows, keys, values, self._mask)
+        cached = (
+            rows.is_cpu and rows.dtype == torch.float32 and key_heads * self._mask.numel() <= CACHED_SCORES
+        )
+        mixed = style.mix(rows, keys, values, self._mask, fused=not cached)
         return torch.transpose(mixed.reshape(key_heads, padded, -1), 0, 1)[:total]
 
 
@@ -115,10 +130,14 @@ def _block_shape(paths: Indices, total: int) -> tuple[int, int]:
     return blocks, -(-total // blocks)
 
 
-def _ancestors(paths: Indices, owners: Indices, positions: Indices, capacity: int) -> tuple[Indices, Indices]:
+def _ancestors(
+    paths: Indices, owners: Indices, positions: Indices, reach: int, capacity: int
+) -> tuple[Indices, Indices]:
     """The slots that each block's tokens can see, padded with -1, and each one's depth in the tree."""
     block, last = np.nonzero(np.diff(owners, append=-1))
-    row, depth = np.nonzero(np.arange(paths.shape[1]) <= positions[block, last, None])
+    earliest = positions[np.diff(owners, prepend=-1) != 0, None] - reach
+    levels = np.arange(paths.shape[1])
+    row, depth = np.nonzero((earliest < levels) & (levels <= positions[block, last, None]))
     codes, first = np.unique(
         block[row] * capacity + paths[owners[block, last][row], depth], return_index=True
     )

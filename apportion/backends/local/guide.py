@@ -13,10 +13,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from apportion.backends import reuse
 from apportion.backends.base import Scores, Stream
 from apportion.backends.local.attention import Indices, Path
 from apportion.backends.local.frozen_attention import FrozenAttention, Tail
-from apportion.backends.local.network import rotate
+from apportion.backends.local.head import Head
 from apportion.backends.local.runner import Query, Working
 from apportion.backends.local.stretches import Reopen, Run, Stretches
 from apportion.backends.local.tree import Tree
@@ -38,28 +39,33 @@ class FrozenKeys:
         owners: Indices,
         answers: Sequence[list[int]],
         reopen: Reopen,
+        opening: int,
     ) -> None:
+        self.owner, self._opening = reuse.owner.get(), opening
         self._runner, self._network, self._answers = runner, runner.network, answers
         after_players = int(np.flatnonzero(owners != FIXED).max(initial=-1)) + 1
         frozen = min(max(after_players, len(prompt) - LIVE_PROMPT_TOKENS), len(prompt) - 1)
         self.tokens, self._live = prompt[:frozen], prompt[frozen:]
         network, weight = self._network, self._network.head.weight
-        layers, width = len(network.layers), 2 * network.key_heads * network.head_size
+        layers, width = len(network.styles), 2 * network.key_heads * network.head_size
         most_rows = BANK_BYTES // (layers * width * weight.itemsize)
         self._stretches = Stretches(self.tokens, owners[:frozen], reopen, most_rows)
         self._bank = weight.new_empty(layers, self._stretches.bank_rows, width)
-        self._rotation = network.rotation(torch.arange(self._stretches.bank_rows, device=weight.device))
+        # Groups of coalitions are padded by up to seven positions.
+        positions = torch.arange(self._stretches.bank_rows + 7, device=weight.device)
+        tables = {rotary: rotary.table(positions, weight.dtype) for rotary in set(network.rotaries) if rotary}
+        self._rotations = [tables[rotary] if rotary else None for rotary in network.rotaries]
         self._tail = _tail(self._live, answers, weight.device)
         self._targets = torch.tensor([token for answer in answers for token in answer], device=weight.device)
-        self._rivals: Tensor | None = None
+        self._rivals: Head | None = None
 
-    def _freeze(self) -> Working[Tensor]:
-        """Fill the bank, and return the output head's rows for the tokens that compete with the answers'."""
+    def _freeze(self) -> Working[Head]:
+        """Fill the bank, and return the output head for the tokens that compete with the answers'."""
         full, empty, *others = self._stretches.runs()
         # The full and the empty prompt go on into the answers, to show which tokens those are.
         answered = [
-            (run, Query(run.tokens + self._live + answer[:-1], len(answer)))
-            for run in (full, empty)
+            (run, Query(run.tokens + self._live + answer[:-1], len(answer), opening))
+            for run, opening in ((full, self._opening), (empty, 0))
             for answer in self._answers
         ]
         runs, queries = zip(
@@ -75,10 +81,10 @@ class FrozenKeys:
 
     def keys_values(self, length: int) -> Iterator[Tensor]:
         """For each layer, the true keys and values of the full prompt's first tokens."""
-        for layer in self._bank:
+        for layer, rotation in zip(self._bank, self._rotations, strict=True):
             stored = layer[:length].view(length, 2 * self._network.key_heads, self._network.head_size).clone()
-            if self._rotation:
-                rotate(stored[:, : self._network.key_heads], self._rotation.at(slice(length)))
+            if rotation:
+                rotation.at(slice(length)).turn(stored[:, : self._network.key_heads])
             yield stored
 
     def score(self, coalitions: Coalitions) -> Stream[Scores]:
@@ -92,7 +98,7 @@ class FrozenKeys:
         for batch in np.array_split(order, min(len(order), passes)):
             contexts = list(stretches.contexts(coalitions[batch]))
             groups = [contexts[at : at + side_by_side] for at in range(0, len(batch), side_by_side)]
-            attention = FrozenAttention(self._network, self._bank, self._rotation, self._tail, groups)
+            attention = FrozenAttention(self._network, self._bank, self._rotations, self._tail, groups)
             states = yield from self._network.forward(attention)
             yield list(zip(batch.tolist(), self._read_out(states, self._rivals), strict=True))
 
@@ -101,15 +107,13 @@ class FrozenKeys:
         places = [np.arange(len(run.tokens) - len(run.rows), len(run.tokens)) for run, _ in computed]
         slots = np.concatenate([path[its] for (_, path), its in zip(computed, places, strict=True)])
         rows = torch.from_numpy(np.concatenate([run.rows for run, _ in computed])).to(self._bank.device)
-        back = (
-            self._rotation and self._rotation.at(torch.from_numpy(np.concatenate(places)).to(rows)).inverse()
-        )
-        for table, keys_values in zip(self._bank, tree.read(slots), strict=True):
-            if back:
-                rotate(keys_values[:, : self._network.key_heads], back)
+        positions = torch.from_numpy(np.concatenate(places)).to(rows)
+        for table, rotation, keys_values in zip(self._bank, self._rotations, tree.read(slots), strict=True):
+            if rotation:
+                rotation.at(positions).inverse().turn(keys_values[:, : self._network.key_heads])
             table[rows] = keys_values.flatten(1)
 
-    def _shortlist(self, states: Tensor) -> Working[Tensor]:
+    def _shortlist(self, states: Tensor) -> Working[Head]:
         """Those tokens hold nearly all probability, and spare most of the work of the output head."""
         head = self._network.head.weight
         mass = torch.zeros(len(head), device=head.device)
@@ -118,16 +122,14 @@ class FrozenKeys:
             yield []
         mass[self._targets] = torch.inf
         count = min(len(head), _SHORTLIST + _SHORTLIST_PER_TOKEN * len(self._targets))
-        return head[mass.topk(count).indices]
+        return self._network.head.of(mass.topk(count).indices)
 
-    def _read_out(self, states: Tensor, shortlist: Tensor) -> list[Scores]:
-        head = self._network.head
-        rivals = head._replace(weight=shortlist)
-        totals = torch.cat(
-            [rivals(rows).float().logsumexp(dim=1) for rows in torch.split(states, _LOGIT_ROWS)]
+    def _read_out(self, states: Tensor, rivals: Head) -> list[Scores]:
+        totals = torch.cat([rivals(rows).logsumexp(dim=1) for rows in torch.split(states, _LOGIT_ROWS)])
+        by_coalition = states.view(-1, len(self._targets), states.shape[1])
+        logprobs = self._network.head.of(self._targets).paired(by_coalition) - totals.view(
+            len(by_coalition), -1
         )
-        by_coalition = states.view(-1, len(self._targets), states.shape[1]).float()
-        logprobs = (by_coalition * head.weight[self._targets]).sum(dim=2) - totals.view(len(by_coalition), -1)
         cuts = list(pairwise(accumulate(map(len, self._answers), initial=0)))
         return [Scores([row[start:end] for start, end in cuts]) for row in logprobs.tolist()]
 

@@ -1,7 +1,7 @@
 """Matrix products, which are nine tenths of the work, in the layouts and libraries that do them quickest."""
 
 from math import gcd
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -27,14 +27,6 @@ class Linear(NamedTuple):
         """The same product, for a caller that takes any layout."""
         return self._by_column(rows) if len(rows) <= COLUMN_ROWS else self(rows)
 
-    def add_to(self, total: Tensor, rows: Tensor) -> None:
-        if rows.is_cpu and len(rows) <= FEW_ROWS:
-            total += self._by_column(rows)
-            return
-        total.addmm_(rows, self.weight.T)
-        if self.bias is not None:
-            total += self.bias
-
     def _by_column(self, rows: Tensor) -> Tensor:
         if rows.is_cpu and len(rows) == 1:
             # MKL gives a single row one thread, but spreads a batch of smaller products over all of them.
@@ -55,16 +47,3 @@ class OneDnnLinear(Linear):
         return product
 
     wide = __call__
-
-    def add_to(self, total: Tensor, rows: Tensor) -> None:
-        total += self(rows)
-
-
-def fused(*parts: Any) -> tuple[Tensor, Tensor | None]:
-    """The weight and bias of several `nn.Linear`s as one. They become views of it, to be held only once."""
-    if len(parts) == 1:
-        return parts[0].weight, parts[0].bias
-    weight = torch.cat([part.weight for part in parts])
-    for part, view in zip(parts, torch.split(weight, [part.out_features for part in parts]), strict=True):
-        part.weight.data = view
-    return weight, None if parts[0].bias is None else torch.cat([part.bias for part in parts])

@@ -12,14 +12,13 @@ from apportion.backends.base import Generation, Guide, Scores, Stream
 from apportion.backends.chat_tokenizer import ChatTokenizer
 from apportion.backends.declarations import TransformersModel
 from apportion.backends.local import scoring
+from apportion.backends.local.fast import fast_runner
 from apportion.backends.local.guide import FrozenKeys
-from apportion.backends.local.linear import Linear, OneDnnLinear
 from apportion.backends.local.loading import context_length, description, load_model, loading
-from apportion.backends.local.network import lean_network
+from apportion.backends.local.openings import opening_lengths
 from apportion.backends.local.pacing import paced
 from apportion.backends.local.plain_runner import PlainRunner
 from apportion.backends.local.runner import Decoding, Runner, Working
-from apportion.backends.local.tree_runner import TreeRunner
 from apportion.backends.local.tuning import Tuning, tuning_for
 from apportion.backends.marks import FIXED
 from apportion.backends.placement import Placement
@@ -72,7 +71,7 @@ class RunnerModel(Generic[Tokenizer]):
         return self._description | {"threads": torch.get_num_threads()}
 
     def usage(self) -> dict[str, int]:
-        """As a server counts: shared tokens for each prompt, and forced answers as prompt tokens."""
+        """Prompt tokens as a server counts them: shared ones for each prompt, and forced answers too."""
         return dict(self._usage)
 
     def answer_text(self, answer: Message) -> str:
@@ -91,7 +90,10 @@ class RunnerModel(Generic[Tokenizer]):
         conversations = [*prompts, reference] if reference else prompts
         ids = yield from self._tokenize(conversations, max(map(len, answer_ids), default=0), placed)
         reference_ids = ids.pop() if reference else None
-        for chunk in paced(scoring.score(self._runner, ids, answer_ids, reference_ids)):
+        openings = opening_lengths(prompts, ids, self._tokenizer.prompt_ids)
+        for chunk in paced(
+            scoring.score(self._runner_for(conversations), ids, answer_ids, reference_ids, openings)
+        ):
             self._usage["prompt_tokens"] += sum(
                 len(ids[n]) + len(answer) for n, _ in chunk for answer in answer_ids
             )
@@ -109,7 +111,7 @@ class RunnerModel(Generic[Tokenizer]):
             return
         ids = yield from self._tokenize(prompts, max_new_tokens)
         decoding = Decoding(max_new_tokens, self._stops, logprobs, self._tokenizer.answer_ids(draft or ""))
-        for chunk in paced(self._runner.complete(ids, decoding)):
+        for chunk in paced(self._runner_for(prompts).complete(ids, decoding)):
             generations = []
             for number, completion in chunk:
                 self._usage.update(prompt_tokens=len(ids[number]), completion_tokens=len(completion.tokens))
@@ -119,6 +121,9 @@ class RunnerModel(Generic[Tokenizer]):
                 text = self._tokenizer.generated(tokens, prompts[number])
                 generations.append((number, Generation(text, kept, cut_off=cut_off)))
             yield generations
+
+    def _runner_for(self, prompts: Sequence[Conversation]) -> Runner:
+        return self._runner
 
     def _tokenize(
         self, prompts: Sequence[Conversation], answer_length: int, placed: Placement | None = None
@@ -149,19 +154,28 @@ class LocalModel(RunnerModel[ChatTokenizer]):
     def __init__(self, declaration: TransformersModel, tuning: Tuning | None = None) -> None:
         """`tuning` replaces what suits the device."""
         with loading(declaration):
-            tokenizer = ChatTokenizer(declaration.model_id, declaration.revision)
-            model = load_model(declaration, tokenizer.commit)
+            tokenizer, model = self._load(declaration)
         tuning = tuning or tuning_for(model.device, model.dtype, model.get_input_embeddings().weight.shape[1])
-        network = lean_network(model, OneDnnLinear if tuning.onednn else Linear)
-        runner = TreeRunner(network, tuning) if network else PlainRunner(model)
-        how = {"path": "prefix_tree" if network else "plain", "onednn": bool(network and tuning.onednn)}
-        super().__init__(declaration, tokenizer, model, runner, how | declaration.template_record)
+        self._fast = fast = fast_runner(model, tuning)
+        how = {"path": "prefix_tree" if fast else "plain", "onednn": bool(fast and tuning.onednn)}
+        super().__init__(
+            declaration, tokenizer, model, fast or PlainRunner(model), how | declaration.template_record
+        )
+        # On either path and in the guide, a token is embedded once for each time that it is computed.
+        self._usage["computed_tokens"] = 0
+        model.get_input_embeddings().register_forward_pre_hook(
+            lambda _, inputs: self._usage.update(computed_tokens=inputs[0].numel())
+        )
+
+    def _load(self, declaration: TransformersModel) -> tuple[ChatTokenizer, Any]:
+        tokenizer = ChatTokenizer(declaration.model_id, declaration.revision)
+        return tokenizer, load_model(declaration, tokenizer.commit)
 
     def write(self, prompt: Conversation, answer: Message | str) -> str:
         return self._tokenizer.write(prompt, answer)
 
     def guide(self, marked: Conversation, answers: Sequence[str]) -> Guide | None:
-        if not isinstance(self._runner, TreeRunner):
+        if not self._fast:
             return None
         ids, owners = self._tokenizer.owned_ids(marked)
         placed = self._tokenizer.place(answers)
@@ -170,7 +184,11 @@ class LocalModel(RunnerModel[ChatTokenizer]):
         too_long = self._context and len(ids) + max(map(len, answer_ids)) > self._context
         if too_long or len(ids) < 2 or not all(answer_ids):
             return None
-        keys = FrozenKeys(self._runner, ids, np.array(owners), answer_ids, self._tokenizer.reopen)
+        runner = self._fast.for_length(len(ids) + max(map(len, answer_ids)) - 1)
+        (opening,) = opening_lengths(
+            [marked], [ids], lambda stand_ins: [self._tokenizer.owned_ids(one)[0] for one in stand_ins]
+        )
+        keys = FrozenKeys(runner, ids, np.array(owners), answer_ids, self._tokenizer.reopen, opening)
         return _LocalGuide(self._tokenizer, keys, placed)
 
 

@@ -17,6 +17,8 @@ class Query(NamedTuple):
     tokens: list[int]
     wanted: int
     """How many of the last tokens should predict their successor."""
+    opening: int = 0
+    """How many of the first tokens later jobs will send too."""
 
 
 class Completion(NamedTuple):

@@ -11,8 +11,13 @@ from apportion.backends.local.runner import Query, Runner
 
 
 def score(
-    runner: Runner, prompts: Sequence[list[int]], answers: Sequence[list[int]], reference: list[int] | None
+    runner: Runner,
+    prompts: Sequence[list[int]],
+    answers: Sequence[list[int]],
+    reference: list[int] | None,
+    openings: Sequence[int],
 ) -> Stream[Scores]:
+    """`openings` holds each prompt's `Query.opening`."""
     # An answer's last token is predicted but never read, so answers that differ only there share a query.
     by_stem: dict[tuple[int, ...], list[int]] = {}
     for number, answer in enumerate(answers):
@@ -31,7 +36,11 @@ def score(
             yield []
 
     missing = [len(stems)] * len(prompts)
-    queries = [Query([*prompt, *stem], len(stem) + 1) for prompt in prompts for stem, _ in stems]
+    queries = [
+        Query([*prompt, *stem], len(stem) + 1, opening)
+        for prompt, opening in zip(prompts, openings, strict=True)
+        for stem, _ in stems
+    ]
     for chunk in runner.states(queries):
         arrivals: dict[int, dict[int, Tensor]] = {}
         for query, states in chunk:

@@ -9,11 +9,13 @@ from itertools import islice
 import torch
 from torch import Tensor
 
+from apportion.backends import reuse
 from apportion.backends.base import Stream
 from apportion.backends.local.attention import Branch, Path
 from apportion.backends.local.network import Network
 from apportion.backends.local.readout import likeliest
 from apportion.backends.local.runner import Completion, Decoding, Query
+from apportion.backends.local.shelf import Shelf
 from apportion.backends.local.tree import Known, Leaf, Tree, shared_length
 from apportion.backends.local.tuning import Tuning
 
@@ -44,11 +46,16 @@ class TreeRunner:
         self.tuning = tuning
         self.known: Callable[[], Known | None] = lambda: None
         """While a guide holds a job's full prompt, no prefix of it is computed again."""
-        self._idle: list[Tree] = []
+        self._idle = Shelf[Tree](1)
+        self._openings = Shelf[Tensor](tuning.opening_bytes, lambda keys_values: keys_values.nbytes)
+
+    def for_length(self, tokens: int) -> "TreeRunner":
+        """The runner whose keys are those of a sequence this long."""
+        return self
 
     def logits(self, states: Tensor) -> Iterator[Tensor]:
         head, width = self.network.head, max(1, self.tuning.tile_logits // len(states) // 64) * 64
-        return (head._replace(weight=tile).wide(states).float() for tile in torch.split(head.weight, width))
+        return (head.of(slice(start, start + width))(states) for start in range(0, len(head.weight), width))
 
     def states(self, queries: Sequence[Query]) -> Stream[Tensor]:
         for _, leaves in self.leaves(queries):
@@ -57,7 +64,7 @@ class TreeRunner:
     def leaves(self, queries: Sequence[Query]) -> Iterator[tuple[Tree, list[Leaf]]]:
         """Each query's leaf, whose slots in the tree can be read until the next step."""
         with self._tree() as tree:
-            if known := self.known():
+            if (known := self.known()) and known.owner == tree.owner:
                 ordered = tree.start_from(known, queries)
             else:
                 yield from ((tree, []) for _ in tree.start(queries))
@@ -100,7 +107,7 @@ class TreeRunner:
             return []
         free = tree.free_slots - sum(decoding.max_new_tokens - len(row.tokens) for row in rows)
         previous, count = tree.last_tokens, 0
-        for _, (tokens, _) in islice(waiting, self.tuning.rows - len(rows)):
+        for _, (tokens, *_) in islice(waiting, self.tuning.rows - len(rows)):
             free -= len(tokens) - shared_length(previous, tokens) + decoding.max_new_tokens
             if free < 0:
                 break
@@ -131,9 +138,10 @@ class TreeRunner:
 
     @contextmanager
     def _tree(self) -> Iterator[Tree]:
-        """Calls that overlap get a tree each. One tree is kept, with its trunk, for the next call."""
-        tree = self._idle.pop() if self._idle else Tree(self.network, self.tuning)
+        """Calls that overlap get a tree each. One is kept, with its trunk, for its tenant's next call."""
+        tree = self._idle.take(reuse.owner.get()) or Tree(self.network, self.tuning, self._openings)
         try:
             yield tree
         finally:
-            self._idle = [tree]
+            tree.finish()
+            self._idle.put(tree.owner, tree)

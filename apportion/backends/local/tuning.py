@@ -25,6 +25,8 @@ class Tuning(NamedTuple):
     """Logits computed at once. Few enough stay in the processor's cache."""
     guide_keys: int = 5000
     """The guide attends for coalitions side by side while they have this many keys at most."""
+    opening_bytes: int = 600 << 20
+    """For the keys of openings that are kept for later jobs."""
     onednn: bool = False
     """Multiply with oneDNN instead of PyTorch's default library."""
 
@@ -35,15 +37,17 @@ class Tuning(NamedTuple):
 
 def tuning_for(device: torch.device, dtype: torch.dtype, hidden_size: int) -> Tuning:
     if device.type == "cuda":
+        pool_bytes = torch.cuda.get_device_properties(device).total_memory // 16
         return Tuning(
             pass_tokens=8192,
             group_tokens=8192,
             trunk_step=1024,
-            pool_bytes=torch.cuda.get_device_properties(device).total_memory // 16,
+            pool_bytes=pool_bytes,
             rows=1024,
             idle_tokens=512,
             tile_logits=1 << 26,
             guide_keys=1 << 17,
+            opening_bytes=pool_bytes,
         )
     return Tuning(
         # A job can stop only between layers, and a wide layer is slow.
