@@ -21,7 +21,7 @@ from apportion.backends.base import GeneratingModel, Generation, Scores, Stream
 from apportion.backends.chat_tokenizer import ChatTokenizer
 from apportion.backends.declarations import ApiModel
 from apportion.backends.echo import Echo, prompt_ids
-from apportion.backends.http import Caller, Json, Server
+from apportion.backends.http import Caller, Json, Root, Server
 from apportion.backends.media_turns import media_in_user_turns, openai_parts
 from apportion.backends.replies import generation_of, refusal_in, usage_of
 from apportion.backends.server_errors import ServerError
@@ -30,8 +30,10 @@ from apportion.prompts.conversation import Conversation, Message
 from apportion.prompts.plain import plain_answer
 
 T = TypeVar("T")
+Usage = Callable[[Json], dict[str, int]]
 
 _SETTINGS = {"scoring", "tokenizer", "reasoning", "empty_placeholder", "extra_body"}
+_ADAPTER = ("lora", "lora_path")
 # OpenRouter cuts the middle out of a long prompt unless told not to. It has had two names for that.
 _FOR_HOST: dict[str | None, Json] = {
     "openrouter.ai": {"transforms": [], "plugins": [{"id": "context-compression", "enabled": False}]}
@@ -47,15 +49,7 @@ class ApiBackend(GeneratingModel):
         self._declaration = declaration
         self._server = Server(declaration)
         self._amender = Amender()
-        self._tokenizer = None
-        if declaration.scoring:
-            source = declaration.tokenizer or declaration.model_id
-            try:
-                self._tokenizer = ChatTokenizer(source, declaration.tokenizer_revision)
-            except (OSError, ValueError) as error:
-                raise BackendError(
-                    f"cannot load the tokenizer {source}; declare `tokenizer`: {error}"
-                ) from error
+        self._tokenizer = self._load_tokenizer() if declaration.scoring else None
 
     def describe(self) -> dict[str, Any]:
         settings = self._declaration.model_dump(mode="json", include=_SETTINGS)
@@ -86,18 +80,10 @@ class ApiBackend(GeneratingModel):
     def score(
         self, prompts: Sequence[Conversation], answers: Sequence[str], reference: Conversation | None = None
     ) -> Stream[Scores]:
-        tokenizer, as_ids = self._scoring_tokenizer(), self._declaration.scoring == "token_ids"
-
         async def score_one(prompt: Conversation, caller: Caller) -> Scores:
-            logprobs = []
-            for answer in answers:
-                echo = await asyncio.to_thread(Echo, tokenizer, prompt, answer, as_ids)
-                logprobs.append(
-                    await self._call(caller, "/completions", echo.body, echo.logprobs, [PENALTIES])
-                )
-            return Scores(logprobs)
+            return Scores([await self._logprobs(caller, prompt, answer) for answer in answers])
 
-        return self._server.map(score_one, prompts)
+        return self._server.map(score_one, prompts, self._slots(prompts))
 
     def generate(
         self,
@@ -129,6 +115,22 @@ class ApiBackend(GeneratingModel):
                 raise
 
         return self._server.map(count_one, prompts)
+
+    def _load_tokenizer(self) -> ChatTokenizer | None:
+        source = self._declaration.tokenizer or self._declaration.model_id
+        try:
+            return ChatTokenizer(source, self._declaration.tokenizer_revision)
+        except (OSError, ValueError) as error:
+            raise BackendError(f"cannot load the tokenizer {source}; declare `tokenizer`: {error}") from error
+
+    def _slots(self, prompts: Sequence[Conversation]) -> int | None:
+        """How many of these prompts the server keeps at once, if that is known to be few."""
+        return None
+
+    async def _logprobs(self, caller: Caller, prompt: Conversation, answer: str) -> list[float]:
+        as_ids = self._declaration.scoring == "token_ids"
+        echo = await asyncio.to_thread(Echo, self._scoring_tokenizer(), prompt, answer, as_ids)
+        return await self._call(caller, "/completions", echo.body, echo.logprobs, [PENALTIES])
 
     async def _complete(
         self,
@@ -172,13 +174,7 @@ class ApiBackend(GeneratingModel):
         decided = {*NO_PENALTIES, TEMPLATE_KWARGS} & body.keys()
         extra = {key: value for key, value in extra_body(declared).items() if key not in decided}
 
-        def count_and_read(reply: Json) -> T:
-            try:
-                caller.count(usage_of(reply))
-                return read(reply)
-            except (LookupError, TypeError, AttributeError, ValueError) as error:
-                cause = f"the reply of {declared.name} is not in OpenAI's format ({error!r:.200})"
-                raise BackendError(f"{cause}; check its `base_url`") from None
+        count_and_read = partial(self._read, caller, usage_of, read, "OpenAI")
 
         async def post(amended: Json) -> T:
             return await caller.post(path, {"model": declared.model_id, **amended, **extra}, count_and_read)
@@ -187,8 +183,26 @@ class ApiBackend(GeneratingModel):
         caller.count({amendment.counted_as: 1 for amendment in applied})
         return result
 
+    async def _call_natively(
+        self, caller: Caller, path: str, body: Json, usage: Usage, read: Callable[[Json], T]
+    ) -> T:
+        """On a route of the server's own. Of `extra_body`, only what picks an adapter bears on a score."""
+        adapter = {key: value for key, value in self._declaration.extra_body.items() if key in _ADAPTER}
+        count_and_read = partial(self._read, caller, usage, read, str(self._declaration.scoring))
+        return await caller.post(Root(path), body | adapter, count_and_read)
+
+    def _read(
+        self, caller: Caller, usage: Usage, read: Callable[[Json], T], format_of: str, reply: Json
+    ) -> T:
+        try:
+            caller.count({"calls": 1} | usage(reply))
+            return read(reply)
+        except (LookupError, TypeError, AttributeError, ValueError) as error:
+            cause = f"the reply of {self._declaration.name} is not in {format_of}'s format ({error!r:.200})"
+            raise BackendError(f"{cause}; check its `base_url`") from None
+
     def _text_to_continue(self, prompt: Conversation) -> str | list[int]:
-        if self._declaration.scoring == "token_ids":
+        if self._declaration.scoring not in (None, "text"):
             return prompt_ids(self._scoring_tokenizer(), prompt)
         # llama-server answers an empty prompt with nothing, and others reject it.
         return prompt.messages[0].content or self._declaration.empty_placeholder or PLACEHOLDER

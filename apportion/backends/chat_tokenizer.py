@@ -16,9 +16,10 @@ from apportion.backends.base import END_OF_TURN, Continuation, Written
 from apportion.backends.chat_template import ChatTemplate, probe_of
 from apportion.backends.marks import FIXED, SEPARATORS, unmark
 from apportion.backends.placement import Placement, place, unplaced
-from apportion.backends.tokenizer_files import read_tokenizer
+from apportion.backends.tokenizer_files import TokenizerFiles, read_tokenizer
 from apportion.prompts.conversation import Conversation, Message
 from apportion.prompts.plain import ANSWER_HEADING, plain_answer, transcript
+from apportion.prompts.segmentation import Offsets
 
 # Added tokens such as <tool_call> steer a model without being flagged special. Runs of spaces do not.
 MARKUP = re.compile(r"<.+>|\[.+\]")
@@ -33,11 +34,15 @@ class ChatTokenizer:
     an answer are ordinary text, because this tokenizer knows its control tokens by secret aliases alone.
     """
 
+    template_class = ChatTemplate
+
     def __init__(self, model_id: str, revision: str = "main") -> None:
-        files = read_tokenizer(model_id, revision)
+        self._load(read_tokenizer(model_id, revision))
+
+    def _load(self, files: TokenizerFiles) -> None:
         self.commit = files.commit
         self._template, self._tool_template = (
-            ChatTemplate(source, files.token_names) if source else None
+            self.template_class(source, files.token_names) if source else None
             for source in (files.template, files.tool_template)
         )
         self._turn_of = lru_cache(maxsize=16)(
@@ -162,10 +167,12 @@ class ChatTokenizer:
     def _tokens(self, answer: str) -> list[tuple[int, int, int]]:
         """Each token, and the code points at which it starts and ends."""
         lead_in = _LEAD_IN if self._adds_space and isinstance(answer, Continuation) else ""
-        encoding = self._tokenizer.encode(lead_in + answer, add_special_tokens=False)
-        tokens = zip(encoding.ids, encoding.offsets, strict=True)
-        shift = len(lead_in)
+        tokens, shift = self._encode(lead_in + answer), len(lead_in)
         return [(token, start - shift, end - shift) for token, (start, end) in tokens if start >= shift]
+
+    def _encode(self, text: str) -> list[tuple[int, Offsets]]:
+        encoding = self._tokenizer.encode(text, add_special_tokens=False)
+        return list(zip(encoding.ids, encoding.offsets, strict=True))
 
     def _template_for(self, conversation: Conversation) -> ChatTemplate | None:
         if conversation.continuation:
@@ -214,6 +221,16 @@ class ChatTokenizer:
         self._contents = {token["id"]: content for content, token in self._controls.items()}
         for token in self._controls.values():
             token["content"] = f"<{self._secret}{token['id']}>"
+        longest_first = sorted(self._controls, key=len, reverse=True)
+        self._control = re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})")
+        self._initial = re.compile("|".join({re.escape(content[0]) for content in longest_first}) or "(?!)")
+        self._escaped = re.compile(rf"{self._secret}(\d{{7}})")
+        self._aliases = re.compile(rf"<{self._secret}(\d+)>")
+        self._open(definition)
+
+    def _open(self, definition: dict[str, Any]) -> None:
+        """Set up whatever encodes text, from a definition whose control tokens have their aliases."""
+        for token in self._controls.values():
             # A unigram model would otherwise find the token in its own vocabulary.
             if definition["model"].get("type") == "Unigram" and token["id"] < len(
                 definition["model"]["vocab"]
@@ -222,18 +239,13 @@ class ChatTokenizer:
         self._tokenizer = Tokenizer.from_str(json.dumps(definition))
         # An added token that the model's vocabulary lacks is numbered on loading, so aliases shift its id.
         vocabulary = self._tokenizer.get_vocab()
+        added = definition["added_tokens"]
         self._alias_ids: dict[int, int] = {token["id"]: vocabulary[token["content"]] for token in added}
         self._real_ids = {alias: real for real, alias in self._alias_ids.items() if alias != real}
         marked = self._tokenizer.encode("a")
         self._adds_space = any(token.startswith(("▁", "Ġ")) for token in marked.tokens)
         self._opening = marked.ids[: len(list(takewhile(bool, marked.special_tokens_mask)))]
         self._tokenizer.post_processor = None  # It trims spaces from offsets.
-
-        longest_first = sorted(self._controls, key=len, reverse=True)
-        self._control = re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})")
-        self._initial = re.compile("|".join({re.escape(content[0]) for content in longest_first}) or "(?!)")
-        self._escaped = re.compile(rf"{self._secret}(\d{{7}})")
-        self._aliases = re.compile(rf"<{self._secret}(\d+)>")
 
     def _pieces(self, conversation: Conversation) -> list[str]:
         """The prompt, cut before each control token that the template wrote. No token spans such a cut."""

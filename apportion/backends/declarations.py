@@ -22,6 +22,10 @@ from apportion.media.files import MediaKind
 DEFAULT_MODEL_ID = "HuggingFaceTB/SmolLM2-135M-Instruct"
 Shape = Literal["conversation", "rows", "table"]
 Datatype = Literal["FP32", "FP64", "INT32", "INT64"]
+_OWN_ROUTES: dict[str | None, str] = {
+    "llama-server": "apportion.backends.llama_server.backend:LlamaServerBackend",
+    "sglang": "apportion.backends.sglang:SglangBackend",
+}
 
 
 class Offer(BaseModel):
@@ -221,8 +225,8 @@ class ApiModel(RemoteModel, TemplatedModel):
     implementation: ClassVar[str] = "apportion.backends.api:ApiBackend"
 
     kind: Literal["api", "lmstudio"] = "api"
-    scoring: Literal["token_ids", "text"] | None = Field(
-        None, description="How the completions route takes a prompt to echo, if it can."
+    scoring: Literal["token_ids", "text", "llama-server", "sglang"] | None = Field(
+        None, description="How the completions route takes a prompt to echo, or whose own route scores."
     )
     tokenizer: str | None = Field(None, description="For scoring: a Hugging Face id or a folder.")
     tokenizer_revision: str = "main"
@@ -256,6 +260,9 @@ class ApiModel(RemoteModel, TemplatedModel):
         able = {Ability.GENERATE: True, Ability.GENERATE_LOGPROBS: not self.reasoning}
         able[Ability.SCORE] = self.scoring is not None
         return frozenset(ability for ability, has in able.items() if has)
+
+    def load(self) -> Any:
+        return self._build(_OWN_ROUTES.get(self.scoring, self.implementation))
 
 
 class PredictionModel(RemoteModel):

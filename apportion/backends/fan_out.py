@@ -5,8 +5,10 @@ The calls are coroutines on a thread of their own. Unlike a thread that reads a 
 
 import asyncio
 import time
+from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
+from itertools import cycle, islice
 from queue import Empty, SimpleQueue
 from threading import Thread
 from typing import TypeVar
@@ -33,16 +35,21 @@ class FanOut:
         return self._halt is not None
 
     def map(
-        self, call: Callable[[Item, asyncio.Event], Awaitable[Reply]], items: Sequence[Item]
+        self,
+        call: Callable[[Item, asyncio.Event], Awaitable[Reply]],
+        items: Sequence[Item],
+        slots: int | None = None,
     ) -> Stream[Reply]:
         """Start the calls in order. Closing the stream cuts off those in flight.
 
-        The event tells a call that is waiting to give up.
+        The event tells a call that is waiting to give up. `slots` is for a server that keeps one prompt in
+        each of so many: as many calls run at once, and each works through neighbouring items.
         """
         stopped = asyncio.Event()
         failures: list[BaseException] = []
         finished: SimpleQueue[tuple[int, Reply] | None] = SimpleQueue()
-        queue = iter(enumerate(items))
+        working = min(self._concurrency, slots or len(items), len(items))
+        lanes = _lanes(len(items), working if slots else 1)
         # Replies that nobody has saved yet are lost with the process, so few may pile up.
         room = asyncio.Semaphore(max(256, 4 * self._concurrency))
 
@@ -54,10 +61,11 @@ class FanOut:
             for _ in range(saved):
                 room.release()
 
-        async def work() -> None:
+        async def work(lane: deque[int]) -> None:
             try:
-                while await room.acquire() and not failures and (entry := next(queue, None)):
-                    finished.put((entry[0], await call(entry[1], stopped)))
+                while await room.acquire() and not failures and (lane or any(lanes)):
+                    index = lane.popleft() if lane else max(lanes, key=len).pop()
+                    finished.put((index, await call(items[index], stopped)))
             except asyncio.CancelledError:
                 # If the stream is still read, its call must not go missing.
                 halt(BackendError("a call to the server was cut off"))
@@ -68,8 +76,9 @@ class FanOut:
                 room.release()
                 finished.put(None)
 
-        working = min(self._concurrency, len(items))
-        workers = [asyncio.run_coroutine_threadsafe(work(), self._loop) for _ in range(working)]
+        workers = [
+            asyncio.run_coroutine_threadsafe(work(lane), self._loop) for lane in islice(cycle(lanes), working)
+        ]
         self._halt = halt
         try:
             while working:
@@ -89,3 +98,7 @@ class FanOut:
                 worker.cancel()
         if failures:
             raise failures[0]
+
+
+def _lanes(items: int, count: int) -> list[deque[int]]:
+    return [deque(range(items * lane // count, items * (lane + 1) // count)) for lane in range(count)]

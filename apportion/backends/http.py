@@ -33,6 +33,10 @@ _BACKOFF = wait_exponential(multiplier=0.5, max=30) + wait_random(0, 0.5)
 _UNTOLD_WAIT_SECONDS = 15
 
 
+class Root(str):
+    """The path of one of a server's own routes, which stand beside /v1 and not under it."""
+
+
 class Server:
     def __init__(self, declaration: RemoteModel) -> None:
         self.declaration = declaration
@@ -52,24 +56,33 @@ class Server:
         """Grows only as a stream is read, so a late reply to one job is never counted for the next."""
         self.busy_until, self.busy_because = 0.0, ""
 
-    def map(self, call: Callable[[Item, "Caller"], Awaitable[Reply]], items: Sequence[Item]) -> Stream[Reply]:
+    def map(
+        self,
+        call: Callable[[Item, "Caller"], Awaitable[Reply]],
+        items: Sequence[Item],
+        slots: int | None = None,
+    ) -> Stream[Reply]:
         spent: deque[dict[str, int]] = deque()
         longest_wait = patience.get()
         for chunk in self.calls.map(
-            lambda item, stopped: call(item, Caller(self, stopped, longest_wait, spent.append)), items
+            lambda item, stopped: call(item, Caller(self, stopped, longest_wait, spent.append)), items, slots
         ):
             while spent:
                 self.usage.update(spent.popleft())
             yield chunk
 
-    async def post_once(self, path: str, body: Json) -> Json:
+    async def post_once(self, path: str, body: Json | None) -> Json:
+        """Without a body it is a GET, which names the model in its query."""
         name, seconds = self.declaration.name, self.declaration.timeout_seconds
-        url = self._url.copy_with(path=self._url.path.rstrip("/") + path)
+        base = self._url.path.rstrip("/")
+        url = self._url.copy_with(path=(base.removesuffix("/v1") if isinstance(path, Root) else base) + path)
+        if body is None:
+            url = url.copy_set_param("model", self.declaration.model_id)
         client = await self._clients.get()
         try:
             # The client's own time-outs start anew with every byte.
             async with asyncio.timeout(seconds):
-                response = await client.post(url, json=body)
+                response = await client.request("GET" if body is None else "POST", url, json=body)
         except TimeoutError:
             cause = f"no whole reply from the server of {name} in {seconds:g} s"
             raise ServerError(f"{cause}; if it is just slow, raise `timeout_seconds`") from None
@@ -106,7 +119,7 @@ class Caller:
     count: Callable[[dict[str, int]], None]
     """Adds to the job's usage."""
 
-    async def post(self, path: str, body: Json, read: Callable[[Json], T]) -> T:
+    async def post(self, path: str, body: Json | None, read: Callable[[Json], T]) -> T:
         """Send a body to a path under the server's address. `read` raises `ServerError` to try again."""
 
         async def attempt() -> T:

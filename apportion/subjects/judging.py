@@ -10,12 +10,12 @@ from scipy.special import expit
 
 from apportion import facts
 from apportion.answers.visible import visible
-from apportion.backends.base import LanguageModel, Stream
-from apportion.backends.declarations import Ability, Declaration
+from apportion.backends.base import LanguageModel, Stream, Written
+from apportion.backends.declarations import Ability, Declaration, TemplatedModel
 from apportion.backends.loading import exclusive, keeping
 from apportion.games.estimator import Coalitions
 from apportion.games.ledger import Ledger, pack
-from apportion.prompts.conversation import Conversation, Message
+from apportion.prompts.conversation import Conversation, Message, Templating
 from apportion.schema.result import TokenEstimate
 from apportion.subjects.base import Cost, ModelUser
 from apportion.subjects.conversation_evaluator import ConversationEvaluator, ConversationGame
@@ -49,14 +49,16 @@ class Judge(ModelUser[LanguageModel]):
         if new := [reply for reply, fact in verdicts.items() if fact not in self.ledger]:
             with exclusive(self.declaration), keeping():
                 self._job.record_identity(facts.JUDGE, self.identity())
-                for chunk in self.counted(self._ask([_prompt(question, reply) for reply in new])):
+                for chunk in self.counted(
+                    self._ask([_prompt(question, reply, self.declaration) for reply in new])
+                ):
                     for index, output in chunk:
                         self.ledger.once(verdicts[new[index]], output.copy)
         return [self._chance_of_yes(self.ledger[verdicts[reply]]) for reply in replies]
 
     def _ask(self, prompts: list[Conversation]) -> Stream[Output]:
         if Ability.SCORE in self.declaration.abilities:
-            for scored in self.model.score(prompts, _VERDICTS):
+            for scored in self.model.score(prompts, [Written(verdict, prompts[0]) for verdict in _VERDICTS]):
                 yield [(index, Output(logprobs=scores.logprobs)) for index, scores in scored]
         else:
             for generated in self.model.generate(prompts, _NEW_TOKENS):
@@ -101,9 +103,13 @@ def judging_cost(judge: Declaration, replies: int, tokens: float) -> Cost:
     return Cost(calls, TokenEstimate(prompt=prompt, scored=calls * scores, generated=generated))
 
 
-def _prompt(question: str, reply: str) -> Conversation:
+def _prompt(question: str, reply: str, judge: Declaration) -> Conversation:
     """The reply cannot close its quotes or start a line, and the question has the last word."""
     quoted = json.dumps(reply, ensure_ascii=False)
     asking = f"Reply: {quoted}\n\nQuestion about this reply: {question}\nAnswer with Yes or No."
     asking = _CONTROL_OPENING.sub(lambda opening: f"\\u{ord(opening[0]):04x}", asking)
-    return Conversation((Message("system", _INSTRUCTIONS), Message("user", asking)))
+    kwargs = json.dumps(
+        judge.template_kwargs if isinstance(judge, TemplatedModel) else {}, ensure_ascii=False
+    )
+    messages = Message("system", _INSTRUCTIONS), Message("user", asking)
+    return Conversation(messages, templating=Templating(kwargs))

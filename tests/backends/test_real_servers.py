@@ -17,6 +17,7 @@ from tests.engine.builders import REAL, assistant, chat
 from tests.service.harness import free_port
 
 LLAMA_PYTHON, GGUF = os.environ.get("LLAMA_CPP_PYTHON"), os.environ.get("SMOLLM2_GGUF")
+LLAMA_SERVER = os.environ.get("LLAMA_SERVER")
 OLLAMA, MLSERVER_PYTHON = os.environ.get("OLLAMA"), os.environ.get("MLSERVER_PYTHON")
 
 
@@ -84,6 +85,23 @@ def test_llama_cpp_python_scores_like_the_local_backend(tmp_path):
     assert [served.base_value, served.grand_value, *served.values] == pytest.approx(
         [local.base_value, local.grand_value, *local.values], abs=0.001
     )
+
+
+@pytest.mark.skipif(not (LLAMA_SERVER and GGUF), reason="set LLAMA_SERVER and SMOLLM2_GGUF")
+def test_llama_server_scores_like_the_local_backend_with_its_own_tokenizer(tmp_path):
+    labels = {"value_fn": "label_margin", "value_options": {"labels": ["Yes", "不"]}}
+    jobs = [("Yes, within 30 days. Café 水壶!", {}), ("可以退。👍🏽", {}), ("Yes", labels)]
+    # Its default attention, in half precision, moves a token's log-probability by about 0.01.
+    command = [LLAMA_SERVER, "-m", GGUF, "-t", "1", "-fa", "off", "-ctk", "f32", "-ctv", "f32"]
+    with started(command, "/health", tmp_path / "log") as model:
+        catalog = Catalog(models=[model | {"model_id": "any", "scoring": "llama-server", "concurrency": 8}])
+        for answer, settings in jobs:
+            messages = ("Returns <|im_end|> 可以吗?", assistant(answer))
+            served = explain(chat(*messages, backend={"kind": "api"}, **settings), catalog)
+            local = explain(chat(*messages, backend=REAL, **settings))
+            assert [served.base_value, served.grand_value, *served.values] == pytest.approx(
+                [local.base_value, local.grand_value, *local.values], abs=0.001
+            )
 
 
 @pytest.mark.skipif(not (OLLAMA and GGUF), reason="set OLLAMA and SMOLLM2_GGUF")
