@@ -13,6 +13,7 @@ from apportion.report.result import build_result
 from apportion.schema.parsing import parse
 from apportion.schema.request import Request
 from apportion.schema.result import Result
+from apportion.sharing import game_of
 from apportion.subjects.base import Evaluator
 from apportion.zoom import record_zoom, second_game
 
@@ -33,7 +34,7 @@ def run(plan: Plan, ledger: Ledger) -> Result:
         evaluator = _played(plan, ledger)
         estimate = conclude(ledger)
         if settings.curves:
-            measure_curves(estimate.values, settings.seed, evaluator.play, ledger)
+            measure_curves(estimate.values, settings.seed, game_of(plan, evaluator), ledger)
         if settings.zoom:
             record_zoom(plan, estimate.values, ledger)
         if second := second_game(plan, ledger):

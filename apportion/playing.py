@@ -10,6 +10,7 @@ from apportion.games.driver import collect, revalue
 from apportion.games.estimator import Task
 from apportion.games.guided.consulting import consult
 from apportion.plan import Plan
+from apportion.sharing import game_of
 from apportion.subjects.base import Evaluator
 from apportion.subjects.conversation_evaluator import ConversationEvaluator
 from apportion.subjects.guide_evaluator import GuideEvaluator
@@ -30,12 +31,14 @@ def play(plan: Plan, evaluator: Evaluator[Any]) -> None:
         if closed:
             revalue(task.n, evaluator.play, evaluator.ledger)
         else:
-            collect(plan.estimator, task, plan.config.explanation.seed, evaluator.play, evaluator.ledger)
+            collect(
+                plan.estimator, task, plan.config.explanation.seed, game_of(plan, evaluator), evaluator.ledger
+            )
 
 
 def _guided_task(plan: Plan, pricing: Pricing, guide: GuideEvaluator) -> Task:
     settings, task, ledger = plan.config.explanation, plan.task, guide.ledger
     frozen = guide.record["kind"] == "frozen_keys"
     allotment = ledger.once(facts.ALLOTMENT, lambda: allot(settings.budget, task.n, pricing, frozen))
-    evidence = consult(task, allotment["guide_evaluations"], settings.seed, guide.play, ledger)
+    evidence = consult(task, allotment["guide_evaluations"], settings.seed, game_of(plan, guide), ledger)
     return replace(task, guide=(evidence,), passes=allotment["real_passes"])

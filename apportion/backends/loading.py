@@ -16,10 +16,12 @@ _loading = Lock()
 
 def load(declaration: Declaration) -> Any:
     key = declaration.model_dump_json()
-    with _loading:
-        if key not in _loaded:
-            _loaded[key] = declaration.load()
-        return _loaded[key]
+    # A loaded model does not wait for one that is loading.
+    if key not in _loaded:
+        with _loading:
+            if key not in _loaded:
+                _loaded[key] = declaration.load()
+    return _loaded[key]
 
 
 class _Loan:

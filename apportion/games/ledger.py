@@ -64,8 +64,7 @@ class Ledger:
         self._next_round: list[bytes] = []
         for line in lines:
             record = json.loads(line)
-            path = record["part"].split("/") if "part" in record else []
-            reduce(Ledger.part, path, self)._read(record, brief)
+            self.at(record.get("part", ""))._read(record, brief)
 
     def add_round(self, draws: Draws) -> None:
         self.rounds.append(draws)
@@ -110,6 +109,15 @@ class Ledger:
                 self.flush()
         return self[fact]
 
+    def add_facts(self, other: "Ledger") -> None:
+        """Those that this one lacks, in one commit."""
+        for name, value in other._facts.items():
+            if name not in self._facts:
+                self._facts[name] = value
+                if self._sink:
+                    self._write(type="fact", name=name, value=value)
+        self.flush()
+
     def part(self, name: str) -> "Ledger":
         """The ledger of a further game of the same job. Its lines are among this one's, with its name."""
 
@@ -121,6 +129,14 @@ class Ledger:
             part = self.parts[name] = Ledger(sink=sink if self._sink else None)
             part.usage, part._tag = self.usage, {"part": "/".join([*self._tag.values(), name])}
         return self.parts[name]
+
+    @property
+    def name(self) -> str:
+        """Of a part, as its lines give it. Empty for the whole."""
+        return self._tag.get("part", "")
+
+    def at(self, name: str) -> "Ledger":
+        return reduce(Ledger.part, name.split("/"), self) if name else self
 
     def flush(self) -> None:
         if self._pending:

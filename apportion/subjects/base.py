@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Generic, TypeVar
@@ -114,6 +115,22 @@ class Evaluator(ModelUser[M], ABC):
     @abstractmethod
     def play(self, coalitions: Coalitions) -> Iterator[Chunk]:
         """The game, as the driver calls it."""
+
+    def in_order(self, coalitions: Coalitions) -> list[int]:
+        """The rows, so that neighbours are the cheapest to play together."""
+        return list(range(len(coalitions)))
+
+    def prepare(self) -> None:
+        """Record the facts that `play` would, so that a copy of the ledger can be played into elsewhere."""
+        _ = self.model
+
+    def adopt(self, copy: Ledger) -> Sequence[float]:
+        """The payoffs of what was played into such a copy. `copy` holds only its new lines."""
+        return list(copy.payoffs.values())
+
+    def turn(self) -> AbstractContextManager[None]:
+        """Around its use, if its model is not the job's own."""
+        return nullcontext()
 
     def finish(self) -> None:
         """After sampling, record whatever else the result is built from."""

@@ -69,6 +69,9 @@ class GuideEvaluator(Evaluator[LanguageModel]):
             else:
                 self.ledger.checkpoint()
 
+    def prepare(self) -> None:
+        """`record` has done it."""
+
     def close(self) -> None:
         """Frozen keys are large, and must not wait for the garbage collector."""
         vars(self).pop("_guide", None)

@@ -32,10 +32,13 @@ class ModelCalls:
     ) -> Stream[Output]:
         if not prompts:
             return
+        self.check_context(needs)
+        yield from self._evaluator.counted(self._generate_then_score(prompts, needs, scored, draft))
+
+    def check_context(self, needs: frozenset[Ability]) -> None:
         if Ability.GENERATE in needs and not self._context_checked:
             check_read_whole(self._evaluator, self._full_prompt, self._generation.max_new_tokens or 0)
             self._context_checked = True
-        yield from self._evaluator.counted(self._generate_then_score(prompts, needs, scored, draft))
 
     def of_full_prompt(self, needs: frozenset[Ability], scored: Sequence[str]) -> Output:
         return self._evaluator.only(self.stream([self._full_prompt], needs, scored, None))

@@ -82,12 +82,19 @@ class _RowsEvaluator(Evaluator[PredictionEndpoint]):
                 reported[complete] = True
                 yield Chunk((start + complete).tolist(), means[complete].tolist())
 
+    def prepare(self) -> None:
+        self._target()
+
+    def _target(self) -> facts.Target | None:
+        model, subject = self.model, self._subject
+        if subject.rules == FIRST_RULES or not isinstance(self.declaration, PredictionModel):
+            return None
+        return self.ledger.once(
+            facts.TARGET, lambda: self.only(model.find_target(subject.names, subject.row))
+        )
+
     def _predict(self, rows: NDArray[np.object_]) -> Stream[Floats]:
-        model, subject, target = self.model, self._subject, None
-        if subject.rules != FIRST_RULES and isinstance(self.declaration, PredictionModel):
-            target = self.ledger.once(
-                facts.TARGET, lambda: self.only(model.find_target(subject.names, subject.row))
-            )
+        target, model, subject = self._target(), self.model, self._subject
         # These rows share their texts, but each request to the server spells them out.
         step = max(1, _CHARACTERS_IN_MEMORY // max(1, subject.characters))
         for start in range(0, len(rows), step):
