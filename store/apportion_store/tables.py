@@ -235,6 +235,34 @@ line = Table(
 )
 
 
+class _Shares(_OfAJob):
+    """An unfinished job's last batch that other workers may help with. See `queue.shares.Share`."""
+
+    attempt: Named[int]
+    round: Named[int]
+    size: Named[int]
+    taken: Named[int]
+    hands: Named[int]
+    batch: Named[bytes] = Column(info=_ENCRYPTED)
+
+
+shares = Table("shares", schema, _Shares)
+
+
+class _Pieces(TypedColumns):
+    """What a helper has taken of a batch, until the job's owner collects its lines."""
+
+    number: Named[int] = Column(BigInteger, primary_key=True, autoincrement=False)
+    round: Named[int] = Column(primary_key=True, autoincrement=False)
+    start: Named[int] = Column(primary_key=True, autoincrement=False)
+    size: Named[int]
+    taken_at: Named[float]
+    lines: Named[bytes | None] = Column(info=_ENCRYPTED)
+
+
+pieces = Table("pieces", schema, _Pieces)
+
+
 class _Pauses(TypedColumns):
     """No job of this queue starts before the time that its model's server asked for."""
 

@@ -243,6 +243,10 @@ class Deployment:
         assert response.status_code == 200, (self.poll(job, client), self.log[-3000:])
         return response.json()
 
+    def usage(self, job, client=None):
+        envelope = (client or self.admin).get(f"/v1/jobs/{job['id']}/envelope")
+        return statement_in(envelope.content)["predicate"]["usage"]
+
     def journal(self, body):
         """(worker's pid, prompt's digest) for each prompt of a scripted job that the model was asked."""
         path = self._journal(body)

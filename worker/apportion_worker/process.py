@@ -28,7 +28,8 @@ GRACE_SECONDS = 3
 class WorkerProcess:
     def __init__(self, store: Store, models: list[str]) -> None:
         self._store = store
-        redis = connect(store.settings)
+        # A running job asks Redis for help, and must not be held up by a silent one.
+        redis = connect(store.settings, seconds=0.5)
         self._queues = {name: model_queue(redis, name) for name in _queue_names(store, models)}
         # RQ lengthens the time-outs of its connection.
         self._listening = connect(store.settings)

@@ -8,34 +8,33 @@ from contextlib import suppress
 from functools import partial
 
 from pydantic_core import from_json
-from tenacity import Retrying, retry_if_exception_type, wait_exponential
 
 from apportion.backends.declarations import Declaration, RemoteModel
 from apportion.backends.loading import another_run_waits, interrupt
 from apportion.backends.patience import impatient
+from apportion.backends.reuse import on_behalf_of
 from apportion.errors import BackendError, RequestError, ServerBusy
 from apportion.explain import run
 from apportion.games.checkpoints import watched
 from apportion.games.ledger import Ledger
 from apportion.plan import Plan
 from apportion.schema.result import Result
+from apportion.sharing import divided_by
 from apportion_store.errors import Damaged, Erased, Fenced, Unavailable
 from apportion_store.plans import stored_plan
 from apportion_store.queue.attempts import Attempt
 from apportion_store.queue.ending import Outcome, failure, finish, finish_damaged, finish_seized
 from apportion_store.queue.line import someone_waits
 from apportion_store.queue.recovery import TOO_LATE
+from apportion_worker.crew import Crew
+from apportion_worker.interruptions import Interruption, patiently
+from apportion_worker.shared_game import SharedGame
 
 log = logging.getLogger("apportion")
 
-# Work that is paid for waits in memory until the database is back.
-patiently = Retrying(retry=retry_if_exception_type(Unavailable), wait=wait_exponential(0.1, max=1))
 # A resumed job runs for at least this many times what it took to get going again.
 _RESUME_FACTOR = 4
-
-
-class Interruption(BaseException):
-    """Not an Exception, so that no backend or plugin mistakes it for a failure of its own."""
+_HELPER_LEAVES_SECONDS = 0.2
 
 
 class Overdue(Interruption):
@@ -60,10 +59,15 @@ class Rebuffed(MakingWay):
 
 class Shift:
     def __init__(
-        self, attempt: Attempt, queues: list[str], stop: threading.Event, step_aside: Callable[[], bool]
+        self,
+        attempt: Attempt,
+        queues: list[str],
+        stop: threading.Event,
+        step_aside: Callable[[], bool],
+        crew: Crew | None = None,
     ) -> None:
         """`step_aside` lets the worker take its next job while this one goes on, and says if it could."""
-        self._step_aside = step_aside
+        self._step_aside, self._crew = step_aside, crew
         self._attempt, self._queues, self._stop = attempt, queues, stop
         self._store = attempt.store
         self._started = self._committed = time.monotonic()
@@ -117,8 +121,9 @@ class Shift:
             return failure("internal_error", f"{type(error).__name__}; the worker's log has the details")
 
     def _run(self, plan: Plan, ledger: Ledger) -> Result:
+        divider = partial(SharedGame, self._crew) if self._crew else None
         try:
-            with impatient():
+            with divided_by(divider), on_behalf_of(self._attempt.job.tenant), impatient():
                 return run(plan, ledger)
         except ServerBusy as busy:
             ledger.flush()
@@ -175,6 +180,10 @@ class Shift:
 
     def _someone_waits(self) -> bool:
         job = self._attempt.job
+        waits = partial(someone_waits, self._store.database, self._queues, job.tenant, job.study_id)
         with suppress(Unavailable):
-            return someone_waits(self._store.database, self._queues, job.tenant, job.study_id)
+            if self._crew and self._crew.invited and waits():
+                # A helper that leaves for that job loses less than the owner would.
+                time.sleep(_HELPER_LEAVES_SECONDS)
+            return waits()
         return False

@@ -6,8 +6,9 @@ from typing import Any
 
 from rq.job import Job
 
+from apportion_store.chores import logged_failures
 from apportion_store.logs import log
-from apportion_store.queue.dispatch import EXPLAIN, FORGOTTEN_AFTER_SECONDS
+from apportion_store.queue.dispatch import ASSIST, EXPLAIN, FORGOTTEN_AFTER_SECONDS
 from apportion_worker.shifts import Shifts
 
 shifts: ContextVar[Shifts] = ContextVar("shifts")
@@ -19,7 +20,13 @@ def explain(number: int) -> None:
     shifts.get().explain(number)
 
 
-_FUNCTIONS = {EXPLAIN: explain}
+def assist(number: int) -> None:
+    """Play pieces of a job that another worker has, until it ends or another job waits."""
+    with logged_failures("helping a job"):
+        shifts.get().assist(number)
+
+
+_FUNCTIONS = {EXPLAIN: explain, ASSIST: assist}
 _FIELDS = (b"data", b"origin", b"status", b"created_at", b"enqueued_at", b"description")
 
 

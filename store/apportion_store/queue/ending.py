@@ -25,6 +25,7 @@ from apportion_store.jobs import (
     update_job,
 )
 from apportion_store.queue.attempts import Attempt, seize
+from apportion_store.queue.shares import forget_shares
 from apportion_store.tables import contents, ledger_chunks, line
 from apportion_store.tenants import lock_tenant, update_tenant
 
@@ -102,6 +103,7 @@ def _leave_line(connection: Connection, attempt: Attempt, ended: Job) -> None:
     """The tenant stays locked until the commit."""
     tenant = lock_tenant(connection, ended.tenant)
     attempt.fenced(connection, line.delete())
+    forget_shares(connection, ended.number)
     update_tenant(connection, ended.tenant, unfinished=tenant.unfinished - 1)
     webhooks.schedule(connection, ended)
     metrics.count(attempt.store, connection, ended)

@@ -43,7 +43,11 @@ def unpark_next(connection: Connection, study_id: str) -> None:
 
 def claimable(database: Database) -> ColumnElement[bool]:
     """Of a row in `line`: no worker has it, and its model does not rest."""
-    return _WAITING & line.c.queue.not_in(_resting(database))
+    return _WAITING & awake(database)
+
+
+def awake(database: Database) -> ColumnElement[bool]:
+    return line.c.queue.not_in(_resting(database))
 
 
 def pause(database: Database, connection: Connection, queue: str, seconds: float) -> None:
@@ -88,8 +92,13 @@ def someone_waits(database: Database, queues: list[str], tenant: str, study_id: 
         newcomer &= line.c.study_id.is_distinct_from(study_id)
     rival = _UNPARKED & ((line.c.tenant != tenant) | newcomer)
     with database.read() as connection:
-        awake = set(queues) - set(connection.scalars(_resting(database)))
-        return bool(connection.scalar(select(exists().where(line.c.queue.in_(awake), _WAITING, rival))))
+        working = set(queues) - set(connection.scalars(_resting(database)))
+        return bool(connection.scalar(select(exists().where(line.c.queue.in_(working), _WAITING, rival))))
+
+
+def anyone_waits(database: Database, queues: list[str]) -> bool:
+    with database.read() as connection:
+        return bool(connection.scalar(select(exists().where(line.c.queue.in_(queues), claimable(database)))))
 
 
 def _resting(database: Database) -> Select[str]:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import ClassVar, Literal
 
+from apportion import sharing
 from apportion.backends.base import GeneratingModel, Generation
 from apportion.backends.declarations import Declaration
 from apportion.errors import BackendError
@@ -34,15 +35,20 @@ class Scripted(GeneratingModel):
     def __init__(self, declaration):
         if not declaration.loads:
             raise BackendError("the weights are missing")
-        self.journals = declaration.journals
+        self.journals, self.calls = declaration.journals, 0
 
     def describe(self):
         return {"revision": "1"}
+
+    def usage(self):
+        return {"calls": self.calls}
 
     def generate(self, prompts, max_new_tokens, *, logprobs=False, draft=None):
         """The script's keys: `name` of the journal, `delay` of a chunk until it is hurried, and a `fault`."""
         script, text = json.loads(prompts[0].messages[0].content), prompts[0].messages[1].content
         journal = self.journals / script["name"]
+        if script["fault"] == "unhelpful" and not sharing._divider.get():
+            raise BackendError("only the job's owner may ask")
         for start in range(0, len(prompts), CHUNK):
             chunk = list(enumerate(prompts[start : start + CHUNK], start))
             with journal.open("a") as notes:
@@ -56,6 +62,7 @@ class Scripted(GeneratingModel):
                 time.sleep(0.01)
                 if script["fault"] == "silence":
                     yield []
+            self.calls += len(chunk)
             yield [(index, Generation(prompt.messages[1].content)) for index, prompt in chunk]
 
 

@@ -9,6 +9,7 @@ down_revision = "0002"
 
 def upgrade() -> None:
     _add_studies()
+    _add_shared_work()
 
 
 def _add_studies() -> None:
@@ -52,6 +53,32 @@ def _add_studies() -> None:
     _index_where("jobs_by_study", "jobs", ["tenant", "study_id", "study_round", "id"], "study_id IS NOT NULL")
     op.add_column("line", sa.Column("study_id", sa.Text()))
     _index_where("line_by_study", "line", ["study_id", "turn"], "study_id IS NOT NULL")
+
+
+def _add_shared_work() -> None:
+    op.create_table(
+        "shares",
+        sa.Column(
+            "number",
+            sa.BigInteger().with_variant(sa.Integer(), "sqlite"),
+            primary_key=True,
+            autoincrement=False,
+        ),
+        *(
+            sa.Column(name, sa.Integer(), nullable=False)
+            for name in ("attempt", "round", "size", "taken", "hands")
+        ),
+        sa.Column("batch", sa.LargeBinary(), nullable=False),
+    )
+    op.create_table(
+        "pieces",
+        sa.Column("number", sa.BigInteger(), primary_key=True, autoincrement=False),
+        sa.Column("round", sa.Integer(), primary_key=True, autoincrement=False),
+        sa.Column("start", sa.Integer(), primary_key=True, autoincrement=False),
+        sa.Column("size", sa.Integer(), nullable=False),
+        sa.Column("taken_at", sa.Double(), nullable=False),
+        sa.Column("lines", sa.LargeBinary()),
+    )
 
 
 def _index_where(name: str, table: str, columns: list[str], condition: str) -> None:
