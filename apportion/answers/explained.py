@@ -7,6 +7,7 @@ from os.path import commonprefix
 from typing import NamedTuple, NotRequired, TypedDict
 
 from apportion.answers.calls import Call
+from apportion.answers.classes import Head
 from apportion.answers.visible import visible
 from apportion.errors import RequestError
 from apportion.prompts.passages import locate
@@ -33,6 +34,8 @@ class Answer(TypedDict):
     opening_markup: NotRequired[list[list[int]]]
     """The same, in `call_opening`."""
     cut_off: NotRequired[bool]
+    head: NotRequired[Head]
+    """Of a classifier, whose answer names some of its classes."""
 
 
 class Foil(NamedTuple):

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Literal, Self
 
 from pydantic import AnyHttpUrl, BaseModel, ConfigDict, Field, JsonValue, model_validator
 
+from apportion.answers.classes import Head, head_of
 from apportion.backends.abilities import ALL_SENSES, Senses
 from apportion.backends.abilities import Ability as Ability
 from apportion.backends.architectures import (
@@ -13,7 +14,6 @@ from apportion.backends.architectures import (
     Architecture,
     ModelConfig,
     architecture_of,
-    class_names,
     read_config,
 )
 from apportion.errors import BackendError
@@ -88,7 +88,14 @@ class Declaration(BaseModel):
         return None
 
     @property
+    def head(self) -> Head | None:
+        """Set if it is a classifier."""
+        return None
+
+    @property
     def default_value_fn(self) -> str:
+        if head := self.head:
+            return "score" if head["kind"] == "score" else "log_odds"
         return "tf_logprob" if Ability.SCORE in self.abilities else "entailment"
 
     @property
@@ -104,6 +111,7 @@ class Declaration(BaseModel):
             scores_answers=Ability.SCORE in self.abilities,
             generates_answers=Ability.GENERATE in self.abilities,
             media=sorted(self.senses.media),
+            labels=head["labels"] if (head := self.head) else None,
             problem=self.problem,
         )
 
@@ -160,10 +168,13 @@ class TransformersModel(TemplatedModel):
     def guide_model(self) -> Declaration | None:
         return self if self.architecture.guides else None
 
+    @property
+    def head(self) -> Head | None:
+        config = self.own_config
+        return head_of(config) if config and architecture_of(config) is CLASSIFIER else None
+
     def offer(self) -> Offer:
-        architecture = self.architecture
-        labels = class_names(self.own_config or {}) if architecture is CLASSIFIER else None
-        return super().offer().model_copy(update={"architecture": architecture.name, "labels": labels})
+        return super().offer().model_copy(update={"architecture": self.architecture.name})
 
     def load(self) -> Any:
         if problem := self.problem:

@@ -50,6 +50,8 @@ class Task:
     """What the coalitions may cost at those prices, beyond the empty and the full one."""
     reserve: float = 0.0
     """Further passes, for when the guide proves poor."""
+    favours_small: bool = False
+    """Whether small coalitions say more for their price than large ones."""
 
 
 @dataclass(frozen=True)

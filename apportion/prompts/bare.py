@@ -3,6 +3,7 @@
 import re
 from typing import NamedTuple
 
+from apportion.answers.classes import Head
 from apportion.prompts.conversation import Conversation
 from apportion.prompts.plain import plain_answer
 
@@ -36,3 +37,21 @@ def passages_of(conversation: Conversation) -> list[Passage]:
 
 def bare_text(conversation: Conversation) -> str:
     return "\n".join(one.text for one in passages_of(conversation) if one.text)
+
+
+def pair_of(conversation: Conversation, head: Head) -> tuple[str, str] | None:
+    """The two texts that a classifier reads side by side, if the conversation is such a pair."""
+    if len(passages := passages_of(conversation)) != 2:
+        return None
+    first, second = passages
+    if first.role == "document" and is_reranker(head):
+        # A reranker reads the query first. For entailment, the document is the premise.
+        return second.text, first.text
+    entails = any("entail" in label.lower() for label in head["labels"])
+    is_pair = is_reranker(head) or entails or first.role == second.role == "user"
+    return (first.text, second.text) if is_pair else None
+
+
+def is_reranker(head: Head) -> bool:
+    """Or any other model with one output."""
+    return len(head["labels"]) == 1

@@ -6,6 +6,7 @@ from contextlib import suppress
 from apportion.errors import RequestError
 from apportion.readers import (
     anthropic,
+    classified,
     gemini,
     langchain,
     langfuse,
@@ -54,11 +55,13 @@ class Record:
         """A list of messages, or else a text. Any other must be a copy."""
         found = [*self.found[Slot.MESSAGES], *self.found[Slot.PROMPT]]
         if not found:
+            if texts := next(filter(None, map(classified.texts, self.requests)), None):
+                return texts
             raise RequestError(
                 "snapshot",
                 "no conversation is here; give exactly one of: `messages`, `input`, `contents`, "
-                "`conversations`, `gen_ai.input.messages`, `turns`, `prompt`; `features` with `background`; "
-                "`players` with `payoffs`",
+                "`conversations`, `gen_ai.input.messages`, `turns`, `prompt`, `text`; "
+                "`features` with `background`; `players` with `payoffs`",
             )
         return min(found, key=lambda node: (node.blank, isinstance(node.value, str)))
 

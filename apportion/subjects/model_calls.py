@@ -1,6 +1,7 @@
 """Asks a language model for whatever a value function needs of each prompt."""
 
 from collections.abc import Sequence
+from typing import Protocol, cast
 
 from apportion import facts
 from apportion.backends.base import Generation, LanguageModel, Scores, Stream
@@ -14,6 +15,11 @@ from apportion.values.base import Output
 
 # A model serves one call at a time, and answers are not saved until they are scored too.
 _BOTH_AT_ONCE = 32
+
+
+class Classifier(Protocol):
+    def classify(self, prompts: Sequence[Conversation]) -> Stream[list[float]]:
+        """Each prompt's logits, in the order of the model's classes."""
 
 
 class ModelCalls:
@@ -59,7 +65,9 @@ class ModelCalls:
         scored: Sequence[str],
         draft: str | None,
     ) -> Stream[Output]:
-        if Ability.SCORE not in needs:
+        if Ability.CLASSIFY in needs:
+            yield from self._classify(prompts)
+        elif Ability.SCORE not in needs:
             yield from self._generate(prompts, needs, draft)
         elif Ability.GENERATE not in needs:
             yield from self._score(prompts, needs, scored)
@@ -72,6 +80,10 @@ class ModelCalls:
                     yield []
                 for chunk in self._score(some, needs, scored):
                     yield [(start + index, texts[index] | output) for index, output in chunk]
+
+    def _classify(self, prompts: Sequence[Conversation]) -> Stream[Output]:
+        for chunk in cast(Classifier, self._evaluator.model).classify(prompts):
+            yield [(index, Output(logits=logits)) for index, logits in chunk]
 
     def _score(
         self, prompts: Sequence[Conversation], needs: frozenset[Ability], scored: Sequence[str]

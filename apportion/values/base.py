@@ -18,6 +18,8 @@ class Output(TypedDict, total=False):
     logprobs: list[list[float]]
     """Per token, of each text in `Context.scored`."""
     divergences: list[float]
+    logits: list[float]
+    """Of a classifier, for each class."""
     text: str
     own_logprobs: list[float]
     refusal: str

@@ -4,16 +4,13 @@ import math
 from bisect import bisect_right
 from collections.abc import Sequence
 from statistics import fmean
-from unicodedata import normalize
 
-import regex
 from scipy.special import logsumexp
 
+from apportion.answers.labels import matching_labels
 from apportion.errors import RequestError
 from apportion.prompts.segmentation import Offsets
 from apportion.values.base import Context, Output, Payoffs
-
-_DECORATION = regex.compile(r"^[\p{P}\p{S}\s]+|(?<![\p{P}\p{S}\s])[\p{P}\p{S}\s]+$")
 
 
 def tokens_in(span: Offsets, token_offsets: Sequence[int]) -> slice:
@@ -69,13 +66,7 @@ def label_margin(context: Context) -> Payoffs:
 
 
 def label_of(answer: str, labels: Sequence[str], field: str) -> str:
-    def plain(text: str) -> str:
-        return _DECORATION.sub("", normalize("NFKC", text)).casefold()
-
-    matches = [label for label in labels if plain(label) == plain(answer)]
-    if len(matches) > 1 or not plain(answer):
-        # Labels such as A and A+ differ only in what `plain` removes.
-        matches = sorted((label for label in matches if label in answer), key=len)[-1:]
+    matches = matching_labels(answer, labels)
     if len(matches) != 1 or len(set(map(str.strip, labels))) < 2:
         raise RequestError(f"{field}.labels", "list two or more different labels, one of them the answer")
     return matches[0]

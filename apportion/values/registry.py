@@ -10,13 +10,14 @@ from apportion.backends.declarations import Ability, Declaration
 from apportion.errors import RequestError
 from apportion.plugins import plugins
 from apportion.schema.config import Explanation, Passage, ValueOptions
-from apportion.values import behaviour, logprob, meaning, overlap
+from apportion.values import behaviour, classes, logprob, meaning, overlap
 from apportion.values.base import Context, Output, Payoffs, ValueFunction
 
 FIELD = "config.explanation"
 WEIGHTED_SUM = "weighted_sum"
 _SCORES = frozenset({Ability.SCORE})
 _GENERATES = frozenset({Ability.GENERATE})
+_CLASSIFIES = frozenset({Ability.CLASSIFY})
 _BUILT_IN = {
     "tf_logprob": ValueFunction(logprob.tf_logprob, _SCORES),
     "tf_jsd": ValueFunction(logprob.tf_jsd, _SCORES | {Ability.DIVERGENCE}),
@@ -28,6 +29,9 @@ _BUILT_IN = {
     "tfidf_cosine": ValueFunction(overlap.tfidf_cosine, _GENERATES),
     "embedding_cosine": ValueFunction(meaning.embedding_cosine, _GENERATES, encoder="embedding"),
     "entailment": ValueFunction(meaning.entailment, _GENERATES, encoder="entailment"),
+    "log_odds": ValueFunction(classes.log_odds, _CLASSIFIES, optional=("answer_span", "foil")),
+    "probability": ValueFunction(classes.probability, _CLASSIFIES, optional=("answer_span", "foil")),
+    "score": ValueFunction(classes.score, _CLASSIFIES),
     "match": ValueFunction(behaviour.match, _GENERATES, optional=(), one_of=("text", "tool")),
     "judge": ValueFunction(behaviour.judge, _GENERATES, required=("question",), optional=("judge",)),
 }

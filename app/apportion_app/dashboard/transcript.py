@@ -42,8 +42,11 @@ def transcript(snapshot: Snapshot, log: Log | None, parts: Sequence[Part]) -> Tr
         names = snapshot.players or list(snapshot.features or ())
         items = [Piece(part.label.text, part, True) for part in parts] or [Piece(name) for name in names]
         return Transcript([], items=items)
-    conversation = log.prompt
+    conversation, answer = log.prompt, log.answer
     stretches = _stretches(parts)
+    if answer and any(index == len(conversation.messages) for index, _ in stretches):
+        # A classifier read the last message as a part of its text.
+        conversation, answer = conversation._replace(messages=(*conversation.messages, answer)), None
     turns = [
         ShownMessage(
             message.role,
@@ -56,7 +59,7 @@ def transcript(snapshot: Snapshot, log: Log | None, parts: Sequence[Part]) -> Tr
         )
         for index, message in enumerate(conversation.messages)
     ]
-    return Transcript(turns, list(_cut(conversation.tools or "", stretches[TOOLS])), log.answer)
+    return Transcript(turns, list(_cut(conversation.tools or "", stretches[TOOLS])), answer)
 
 
 def _stretches(parts: Sequence[Part]) -> dict[tuple[int | None, int | None], list[_Stretch]]:

@@ -12,6 +12,7 @@ from apportion.games.surrogate.conclusion import MOST_DESIGNED, Surrogate, Versi
 from apportion.games.surrogate.correction import random_round
 from apportion.games.surrogate.rounds import follow_up, opening, probes
 from apportion.games.surrogate.separable import separate
+from apportion.games.surrogate.small_coalitions import mostly_small, suits
 from apportion.games.surrogate.threads import single_threaded
 from apportion.games.toolbox.observed import ends, observations
 from apportion.games.toolbox.unions import unions_of
@@ -39,11 +40,16 @@ def _alone_first(task: Task, designed: int) -> bool:
     return designed >= 4 * task.n and task.n <= 128 and isinstance(task.aggregator, ShapleyAggregator)
 
 
+def _small_first(task: Task) -> bool:
+    plain = type(task.aggregator) is ShapleyAggregator and not (task.stop or task.interactions)
+    return task.favours_small and plain and suits(task.n, task.budget)
+
+
 def _totals(task: Task, designed: int) -> list[int]:
     """How many coalitions are known after each round."""
     if not task.stop:
         least = 2 * task.n + 2 if _alone_first(task, designed) else 0
-        first = designed if designed <= _ONE_ROUND else max(least, designed // 5 * 2)
+        first = designed if designed <= _ONE_ROUND or _small_first(task) else max(least, designed // 5 * 2)
         return sorted({first, designed, task.budget})
     totals = [min(4 * task.n, designed)]
     for last in (designed, task.budget):
@@ -55,6 +61,8 @@ def _totals(task: Task, designed: int) -> list[int]:
 @single_threaded()
 def _first_round(task: Task, designed: int, rng: np.random.Generator) -> Draws:
     n, first = task.n, _totals(task, designed)[0]
+    if _small_first(task):
+        return Draws(mostly_small(n, first - 2, rng))
     # Assuming strong interactions would spend a very small budget on lone players only.
     relevance = min((1.75 if designed >= 3 * n else 0.75) / n, 0.2)
     opened = partial(
