@@ -39,6 +39,16 @@ ENCODER_DECODER = Architecture(
 CLASSIFIER = Architecture(
     "classifier", frozenset({Ability.CLASSIFY}), "apportion.backends.local.classifier:LocalClassifier"
 )
+SPEECH = Architecture(
+    "speech", _WRITES, "apportion.backends.local.whisper:Whisper", senses=Senses(frozenset({"audio"}), 30)
+)
+# Most local models scale every image to about this many tokens.
+_SEES = Senses(frozenset({"image"}), least_image_tokens=1100)
+IMAGE_TEXT = CAUSAL._replace(
+    name="image_text", implementation="apportion.backends.local.image_text:ImageTextModel", senses=_SEES
+)
+# Gemma 3 lets an image's tokens see later ones, and Qwen gives them positions in two dimensions.
+_IMAGES_LIKE_TEXT = ("idefics3", "smolvlm", "llava")
 
 # By how the name of the model's class ends.
 _UNSUPPORTED = {
@@ -55,8 +65,13 @@ def architecture_of(config: ModelConfig | None) -> Architecture:
     saved_as = (config.get("architectures") or [""])[0]
     if saved_as.endswith("ForSequenceClassification"):
         return CLASSIFIER
+    if saved_as == "WhisperForConditionalGeneration":
+        return SPEECH
     if config.get("is_encoder_decoder") and not saved_as.endswith(("EncoderModel", "ForQuestionAnswering")):
         return ENCODER_DECODER
+    if "vision_config" in config and saved_as.endswith("ForConditionalGeneration"):
+        like_text = config.get("model_type") in _IMAGES_LIKE_TEXT
+        return IMAGE_TEXT._replace(senses=_SEES._replace(images_like_text=like_text))
     if saved_as.endswith("HeadModel"):
         return CAUSAL
     for endings, what in _UNSUPPORTED.items():

@@ -12,6 +12,8 @@ FILES = [
     "special_tokens_map.json",
     "chat_template.jinja",
     "additional_chat_templates/tool_use.jinja",
+    # A processor's template, as transformers used to save it.
+    "chat_template.json",
 ]
 
 
@@ -29,13 +31,13 @@ class TokenizerFiles(NamedTuple):
 
 def read_tokenizer(model_id: str, revision: str) -> TokenizerFiles:
     folder, commit = fetch(model_id, revision, FILES)
-    definition, settings, special_tokens, template, tool_template = (
+    definition, settings, special_tokens, template, tool_template, of_processor = (
         path.read_text("utf-8") if path.exists() else "" for path in map(folder.joinpath, FILES)
     )
     if not definition:
         raise BackendError(f"{model_id} has no tokenizer.json. Save one with `save_pretrained`.")
     config = json.loads(special_tokens or "{}") | json.loads(settings or "{}")
-    source = template or config.get("chat_template")
+    source = template or (config | json.loads(of_processor or "{}")).get("chat_template")
     if isinstance(source, list):
         named = {entry["name"]: entry["template"] for entry in source}
         source, tool_template = named["default"], tool_template or named.get("tool_use", "")

@@ -9,6 +9,7 @@ from apportion.media.files import Cut, MediaFile
 
 # About what a template writes around a tool call, in characters.
 _CALL_MARKUP = 30
+_OBJECT = "\N{OBJECT REPLACEMENT CHARACTER}"
 
 
 class Text(NamedTuple):
@@ -23,11 +24,11 @@ class Medium(NamedTuple):
     """How closely the log asked OpenAI to look."""
     hidden: tuple[Cut, ...] = ()
     """The regions or stretches of absent players."""
+    text: str = _OBJECT
+    """It has one offset in its message's text. In a marked prompt, its player's marks surround that."""
 
-    @property
-    def text(self) -> str:
-        """It has one offset in its message's text."""
-        return "\N{OBJECT REPLACEMENT CHARACTER}"
+    def spelt(self, spelling: str) -> str:
+        return self.text.replace(_OBJECT, spelling)
 
 
 Part = Text | Medium

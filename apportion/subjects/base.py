@@ -150,7 +150,8 @@ class Subject(ABC):
         wanted = request.config.backend
         self.catalog = catalog
         author = log.author if log else request.snapshot.model
-        self.declaration = catalog.choose(wanted, shape, author, answer_given=bool(log and log.answer))
+        media = frozenset(one.file.kind for one in log.prompt.media) if log else frozenset()
+        self.declaration = catalog.choose(wanted, shape, author, bool(log and log.answer), media)
         chosen = Backend(kind=self.declaration.kind, model_id=wanted.model_id or self.declaration.model_id)
         self.config: Config = request.config.model_copy(update={"backend": chosen})
         self.notes = list(log.notes) if log else []
@@ -166,7 +167,7 @@ class Subject(ABC):
 
     @property
     def prompt_tokens(self) -> float:
-        """An estimate. Zero where there is no prompt."""
+        """An estimate of those for which a guide can stand in. Zero where there is no prompt."""
         return 0
 
     @cached_property

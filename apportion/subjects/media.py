@@ -73,7 +73,7 @@ def as_long_as_text(prompt: Conversation, declaration: Declaration, bytes_per_to
 
     def filled(message: Message) -> Message:
         texts = (
-            "x" * round(bytes_per_token * media_tokens(one, declaration))
+            one.spelt("x" * round(bytes_per_token * media_tokens(one, declaration)))
             if isinstance(one, Medium)
             else one.text
             for one in message.parts

@@ -181,7 +181,11 @@ def test_the_plan_counts_media_and_picks_a_model_that_takes_them():
         # Its completions route takes no media, so it cannot score them.
         assert plan(request, declared(server, scoring="text")).config.explanation.value_fn == "entailment"
         deaf = declared(server, media=["image"])
+        both = deaf.model_copy(
+            update={"models": [*deaf.models, declared(server).models[0].model_copy(update={"model_id": "n"})]}
+        )
         assert "cannot hear audio" in refusal(request, deaf).message
+        assert plan(request, both).declaration.model_id == "n"
 
 
 def test_two_images_are_two_prompts():

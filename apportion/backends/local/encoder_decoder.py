@@ -26,7 +26,7 @@ class EncoderDecoder(RunnerModel[BareTokenizer]):
         )
         opening = [start, *(tokenizer.answer_opening() if forced is None else [forced])]
         inputs = partial(token_inputs, pad_id=tokenizer.pad_id or 0, device=model.device)
-        runner = Seq2SeqRunner(model, opening, inputs)
+        runner = Seq2SeqRunner(model, lambda _: opening, inputs)
         super().__init__(declaration, tokenizer, model, runner, {"path": "encoder_decoder"})
         self._longest_prompt = tokenizer.longest(context_length(model))
         self._longest_answer = self._longest_prompt - len(opening) + 1

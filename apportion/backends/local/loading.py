@@ -36,7 +36,12 @@ def load_model(declaration: TransformersModel, commit: str | None) -> Any:
         raise BackendError(
             "it is a masked model, not a language model that continues text; declare a causal one"
         )
-    model = load_pretrained(declaration, commit, "AutoModelForCausalLM")
+    return load_greedy(declaration, commit, "AutoModelForCausalLM")
+
+
+def load_greedy(declaration: TransformersModel, commit: str | None, auto_class: str) -> Any:
+    library: Any = transformers
+    model = load_pretrained(declaration, commit, auto_class)
     # Greedy means the likeliest token: the publisher's sampling settings and penalties do not apply.
     model.generation_config = library.GenerationConfig(eos_token_id=model.generation_config.eos_token_id)
     return model

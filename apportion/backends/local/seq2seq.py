@@ -22,13 +22,14 @@ Tokens = tuple[int, ...]
 class Seq2SeqRunner:
     """A prompt is a list of numbers, which `inputs` turns into the encoder's arguments, a batch at a time.
 
-    `opening` is what the decoder reads before an answer. `length` gives a prompt's positions in the encoder.
+    `length` gives a prompt's positions in the encoder, and `opening` what the decoder reads before its
+    answer. Prompts that are short enough to share a batch have openings of one length.
     """
 
     def __init__(
         self,
         model: Any,
-        opening: Sequence[int],
+        opening: Callable[[Sequence[int]], Sequence[int]],
         inputs: Callable[[Sequence[Sequence[int]]], Mapping[str, Tensor]],
         length: Callable[[Sequence[int]], int] = len,
     ) -> None:
@@ -49,12 +50,14 @@ class Seq2SeqRunner:
             batch = [prompts[number] for number in numbers]
             encoded = yield from self._await(partial(self._encode, batch))
             for stem in dict.fromkeys(chain.from_iterable(asked[prompt] for prompt in batch)):
-                written = torch.tensor([[*self._opening, *stem]] * len(batch), device=self._model.device)
+                written = torch.tensor(
+                    [[*self._opening(one), *stem] for one in batch], device=self._model.device
+                )
                 output = yield from self._await(
                     partial(self._model, **encoded, decoder_input_ids=written, use_cache=False)
                 )
                 yield [
-                    (number, rows[len(self._opening) - 1 :])
+                    (number, rows[-len(stem) - 1 :])
                     for prompt, rows in zip(batch, output.logits, strict=True)
                     for number in asked[prompt][stem]
                 ]
@@ -67,7 +70,7 @@ class Seq2SeqRunner:
     def _greedy(self, prompts: Sequence[Sequence[int]], decoding: Decoding) -> Working[list[Completion]]:
         encoded = yield from self._await(partial(self._encode, prompts))
         device = self._model.device
-        latest = torch.tensor([self._opening] * len(prompts), device=device)
+        latest = torch.tensor([self._opening(one) for one in prompts], device=device)
         stops = torch.tensor(sorted(decoding.stops), device=device)
         tokens, logprobs = latest[:, :0], torch.empty(len(prompts), 0, device=device)
         while tokens.shape[1] < decoding.max_new_tokens and not torch.isin(tokens, stops).any(dim=1).all():
