@@ -74,6 +74,9 @@ def resolved_budget(asked: Explanation, n: int, limit: int, guidable: Pricing | 
         passes = _default_passes(guidable, n)
         # A game smaller than a guide's least sample is played whole.
         if asked.estimator != AUTO or (usual > _GUIDE_LEAST and usual * guidable.prices.typical > passes):
+            # With fillers no prompt is short, and too few real ones are affordable to show the guide's error.
+            if asked.estimator == AUTO and asked.absence_policy != "delete":
+                return Budget(evaluations=min(enough_alone(n), limit))
             return Budget(passes=passes, reserve=passes if guidable.faithful else None)
     return Budget(per_player=DEFAULT_PER_PLAYER) if usual <= limit else Budget(evaluations=limit)
 

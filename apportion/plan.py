@@ -35,6 +35,10 @@ FIELD = "config.explanation"
 DEFAULT_TOP_K = 3
 MOST_THEME_MEMBERS = 100_000
 NO_UNIONS = "No two players share a document, so their Owen values are their Shapley values."
+GUIDED_FILLERS = (
+    "With text in place of absent players, a guided job's intervals tend to be too narrow. "
+    'A budget of {"per_player": 4} needs no guide.'
+)
 
 
 @dataclass(frozen=True)
@@ -76,6 +80,8 @@ class Plan:
         notes = [*self.subject.notes, *filter(None, [self.estimator.caveat])]
         if self.task.aggregator == OwenAggregator():
             notes.append(NO_UNIONS)
+        if self.estimator.guided and self.config.explanation.absence_policy != "delete":
+            notes.append(GUIDED_FILLERS)
         return notes
 
     def summary(self) -> PlanSummary:

@@ -6,7 +6,7 @@ from typing import Any
 from apportion.catalog import Catalog
 from apportion.errors import NotInstalled, RequestError
 from apportion.games.registry import find
-from apportion.plan import FIELD, NO_UNIONS, Plan, make_subject, plan_subject
+from apportion.plan import FIELD, GUIDED_FILLERS, NO_UNIONS, Plan, make_subject, plan_subject
 from apportion.prompts.conversation import Conversation, Message, ToolCall
 from apportion.readers.log import Log, read_log
 from apportion.schema.parsing import parse
@@ -32,7 +32,7 @@ def restore_plan(snapshot: Json, summary: PlanSummary, catalog: Catalog) -> Plan
         raise RequestError(f"{FIELD}.estimator", f"{error}; install it, or submit the job again") from None
     parsed, log = read_stored(snapshot, summary.rules)
     # A reanalysis inherits the notes on the subject, not those on the method.
-    notes = [note for note in summary.notes if note not in (estimator.caveat, NO_UNIONS)]
+    notes = [note for note in summary.notes if note not in (estimator.caveat, NO_UNIONS, GUIDED_FILLERS)]
     stored = Stored(summary.rules, summary.players, summary.fixed, notes, log)
     request = Request.model_construct(snapshot=parsed, config=summary.config)
     subject = make_subject(request, catalog, stored)

@@ -106,8 +106,13 @@ class Guide(Protocol):
 
 @runtime_checkable
 class OffersGuide(Protocol):
-    def guide(self, marked: Conversation, answers: Sequence[str]) -> Guide | None:
-        """`marked` is the full prompt with `marks.mark` around each player. None if it cannot serve that."""
+    def guide(
+        self, marked: Conversation, answers: Sequence[str], emptied: Conversation | None = None
+    ) -> Guide | None:
+        """`marked` is the full prompt with `marks.mark` around each player. None if it cannot serve that.
+
+        `emptied` is the prompt with no player, marked likewise, where absent players are not just left out.
+        """
 
 
 class LanguageModel(Model, Protocol):

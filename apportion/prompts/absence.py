@@ -24,6 +24,8 @@ NEUTRAL = "something"
 NO_ARGUMENTS = "{}"
 Mark = Callable[[int, str], str]
 _ALWAYS = -1
+# A string may lie within other strings, to any depth and in either kind of quotes.
+_WITHOUT_ESCAPES = dict.fromkeys(range(32), " ") | str.maketrans("\"'\\", "\u201d\u2019/")
 
 _COMMA_AFTER, _COMMA_BEFORE = regex.compile(COMMA), regex.compile(r"(?r),(?:\s|\\+[nrt])*")
 _QUOTE = regex.compile(r"""(?<!\\)\\*+["']""")
@@ -31,7 +33,14 @@ _STRING = regex.compile(r'"type":\s*"\w+"|"(?P<inside>(?:[^"\\]|\\.)*+)"(?P<key>
 
 
 class Renderer:
-    def __init__(self, conversation: Conversation, players: Sequence[Player], policy: AbsencePolicy) -> None:
+    def __init__(
+        self,
+        conversation: Conversation,
+        players: Sequence[Player],
+        policy: AbsencePolicy,
+        replacement: str | None = None,
+    ) -> None:
+        """`replacement` is the text of the policy `neutral`."""
         self._conversation = conversation
         owned: dict[Source, list[tuple[Span, int]]] = defaultdict(list)
         for owner, player in enumerate(players):
@@ -39,7 +48,8 @@ class Renderer:
                 owned[span.source].append((span, owner))
         texts = texts_of(conversation)
         self._layouts = {
-            source: _Layout(texts[source], spans, policy) for source, spans in checkpointed(owned.items())
+            source: _Layout(texts[source], spans, policy, replacement or NEUTRAL)
+            for source, spans in checkpointed(owned.items())
         }
         self.reading_order = sorted(range(len(players)), key=lambda owner: players[owner].spans[0].position())
 
@@ -61,6 +71,10 @@ class Renderer:
         """
         return self._with({source: layout.marked(mark) for source, layout in self._layouts.items()})
 
+    def marked_absent(self, mark: Mark) -> Conversation:
+        """The empty coalition's conversation, with what stands for player i marked in the same way."""
+        return self._with({source: layout.marked_absent(mark) for source, layout in self._layouts.items()})
+
     def _with(self, texts: Mapping[Source, str]) -> Conversation:
         messages, tools = list(self._conversation.messages), self._conversation.tools
         for (index, call), text in texts.items():
@@ -80,7 +94,7 @@ class Renderer:
 class _Layout:
     """One text as pieces, each a player's or always present, and the separators between them."""
 
-    def __init__(self, text: str, owned: list[tuple[Span, int]], policy: AbsencePolicy) -> None:
+    def __init__(self, text: str, owned: list[tuple[Span, int]], policy: AbsencePolicy, neutral: str) -> None:
         self._players = sorted({owner for _, owner in owned})
         column = {owner: position for position, owner in enumerate(self._players)}
         pieces: list[tuple[int, int, int, Span | None]] = []
@@ -96,7 +110,9 @@ class _Layout:
         self._text, self._spans = text, [span for *_, span in pieces]
         self._owners = np.array([owner for _, _, owner, _ in pieces], dtype=int)
         self._texts = np.array([text[start:end] for start, end, *_ in pieces], dtype=object)
-        self._fillers = np.array([span and _filler(text, span, policy) for span in self._spans], dtype=object)
+        self._fillers = np.array(
+            [span and _filler(text, span, policy, neutral) for span in self._spans], dtype=object
+        )
         self._stays = (self._owners == _ALWAYS) | self._fillers.astype(bool)
         self._gaps = np.array(gaps, dtype=object)
         self._edges = (text[: pieces[0][0]], text[pieces[-1][1] :]) if pieces else ("", "")
@@ -112,28 +128,35 @@ class _Layout:
         present = coalitions[:, self._players]
         keys = pack(present)
         distinct = {key: row for row, key in enumerate(keys)}
-        rendered = {key: self._text_with(present[row]) for key, row in distinct.items()}
+        rendered = {
+            key: None if present[row].all() else self._text_with(present[row], self._fillers)
+            for key, row in distinct.items()
+        }
         return [rendered[key] for key in keys]
 
     def marked(self, mark: Mark) -> str:
-        texts = self._texts.copy()
+        return self._joined(self._marked(self._texts, mark), self._gaps)
+
+    def marked_absent(self, mark: Mark) -> str:
+        return self._text_with(np.zeros(len(self._players), dtype=bool), self._marked(self._fillers, mark))
+
+    def _marked(self, pieces: NDArray[np.object_], mark: Mark) -> NDArray[np.object_]:
+        texts = pieces.copy()
         for position, span in enumerate(self._spans):
             if span:
                 owner, text = self._players[self._owners[position]], texts[position]
                 parsed = span.syntax != "string" and (span.source == TOOLS or span.tool_call is not None)
                 texts[position] = _strings_marked(owner, text, mark) if parsed else mark(owner, text)
-        return self._joined(texts, self._gaps)
+        return texts
 
-    def _text_with(self, present: NDArray[np.bool_]) -> str | None:
-        if present.all():
-            return None
+    def _text_with(self, present: NDArray[np.bool_], fillers: NDArray[np.object_]) -> str:
         kept = (self._owners == _ALWAYS) | present[self._owners]
         positions = np.flatnonzero(kept | self._stays)
         gaps = self._gaps[:0]
         if len(positions) > 1:
             strongest = np.maximum.reduceat(self._gap_ranks[: positions[-1]], positions[:-1])
             gaps = self._gaps[strongest % len(self._gaps)]
-        return self._joined(np.where(kept, self._texts, self._fillers)[positions], gaps)
+        return self._joined(np.where(kept, self._texts, fillers)[positions], gaps)
 
     def _joined(self, texts: NDArray[np.object_], gaps: NDArray[np.object_]) -> str:
         if not len(texts):
@@ -160,7 +183,7 @@ def _is_arguments(text: str, span: Span) -> bool:
     return span.tool_call is not None and span.end - span.start == len(text)
 
 
-def _filler(text: str, span: Span, policy: AbsencePolicy) -> str:
+def _filler(text: str, span: Span, policy: AbsencePolicy, neutral: str) -> str:
     """What stands for an absent span. Empty if it is left out."""
     if _is_arguments(text, span):
         return NO_ARGUMENTS
@@ -169,7 +192,7 @@ def _filler(text: str, span: Span, policy: AbsencePolicy) -> str:
     if policy == "delete" or (span.syntax in ITEMS and span.source == TOOLS):
         return ""
     piece = text[span.start : span.end].strip()
-    filler = NEUTRAL
+    filler = neutral.translate(_WITHOUT_ESCAPES) if span.syntax or span.tool_call is not None else neutral
     if policy == "pad":
         filler = PAD + "".join(piece[left[1] : right[0]] + PAD for left, right in pairwise(words(piece)))
     if span.syntax not in ITEMS:

@@ -63,12 +63,18 @@ class MediaRenderer:
         ]
 
     def marked(self, mark: Mark) -> Conversation:
+        return self._restored(self._text.marked(self._by_owner(mark)), {})
+
+    def marked_absent(self, mark: Mark) -> Conversation:
+        return self._restored(self._text.marked_absent(self._by_owner(mark)), {})
+
+    def _by_owner(self, mark: Mark) -> Mark:
         """A medium that is cut has no one owner, so it counts as fixed."""
 
         def by_owner(column: int, text: str) -> str:
             return mark(self._owners[column][0], text) if column < self._marked else text
 
-        return self._restored(self._text.marked(by_owner), {})
+        return by_owner
 
     def _restored(self, conversation: Conversation, hidden: Mapping[int, Sequence[Cut]]) -> Conversation:
         media = [one._replace(hidden=tuple(hidden.get(n, ()))) for n, one in enumerate(self._media)]

@@ -219,6 +219,9 @@ class Explanation(Section):
         "en", pattern=_LANGUAGE_TAG, description="To split sentences. `pt-BR` is read as `pt`."
     )
     absence_policy: Annotated[AbsencePolicy, _DIVIDES_BY_NAME] = "delete"
+    replacement: Annotated[Text | None, _DIVIDES] = Field(
+        None, max_length=1000, description="Your own text for an absent player. It implies `neutral`."
+    )
 
     value_fn: Annotated[
         Name | None, replace(_REVALUES, verbatim=True, resets=("value_options", "terms", "citations"))

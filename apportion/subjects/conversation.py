@@ -24,6 +24,7 @@ from apportion.prompts.parts import parts_of
 from apportion.prompts.plain import plain_answer
 from apportion.prompts.players import Player, Span, labels_of, player_of
 from apportion.readers.log import read_log
+from apportion.schema.config import AbsencePolicy
 from apportion.schema.request import Request
 from apportion.schema.result import TEMPLATE_RULES, Label, TokenEstimate
 from apportion.subjects.base import Cost, Stored, Subject
@@ -87,6 +88,7 @@ class ConversationSubject(Subject):
             raise RequestError(f"{FIELD}.citations", f"{cause}; use tf_logprob on a model that scores")
         resolved: dict[str, object] = {
             "roles": asked.roles or ALL_ROLES,
+            "absence_policy": self._absence_policy(prompt, [*players, *fixed]),
             "value_fn": value_fn,
             "citations": scores if asked.citations is None else asked.citations,
             "noise_repeats": self._noise_repeats(valuation),
@@ -141,6 +143,7 @@ class ConversationSubject(Subject):
         absent += (
             sum(media_tokens(one, self.declaration) for one in played_whole(game.prompt, game.players)) / 2
         )
+        absent -= game.replacements.sum() / BYTES_PER_TOKEN / 2
         answers = game.valuation.scored(self._explained)
         generates = Ability.GENERATE in game.valuation.needs
         calls = evaluations * (len(answers) + generates)
@@ -149,7 +152,7 @@ class ConversationSubject(Subject):
             extra_calls += probes(self.declaration, game.prompt)
         bare = [game.bare_prompt] if game.needs_bare else []
         lengths = [_tokens(answer) or new_tokens for answer in answers]
-        each = min(passes / evaluations, 1) * full if passes else full - absent
+        each = min(passes / evaluations * full, full - min(absent, 0)) if passes else full - absent
         tokens = TokenEstimate(
             prompt=math.ceil(calls * each + extra_calls * full + sum(map(self._prompt_tokens, bare))),
             scored=math.ceil(evaluations * sum(lengths) + sum(lengths[: len(bare)])),
@@ -223,6 +226,18 @@ class ConversationSubject(Subject):
         if (length := characters(prompt)) > limits.prompt_characters:
             cause = f"the prompt has {length} characters, over the limit of {limits.prompt_characters}"
             raise RequestError("snapshot", f"{cause}; shorten it")
+
+    def _absence_policy(self, prompt: Conversation, players: Sequence[Player]) -> AbsencePolicy:
+        asked, limit = self.config.explanation, self.catalog.limits.prompt_characters
+        if asked.replacement is None:
+            return asked.absence_policy
+        if asked.absence_policy == "pad":
+            raise RequestError(f"{FIELD}.replacement", "give this or the `absence_policy` pad; remove one")
+        growth = (len(asked.replacement) - (span.end - span.start) for one in players for span in one.spans)
+        if (length := characters(prompt) + sum(max(more, 0) for more in growth)) > limit:
+            cause = f"with it a prompt has up to {length} characters, over the limit of {limit}"
+            raise RequestError(f"{FIELD}.replacement", f"{cause}; shorten it, or choose larger players")
+        return "neutral"
 
     def _check_answer(self, valuation: Valuation, whole: bool) -> None:
         """Reasoning that is left out costs nothing, however long it is."""

@@ -17,6 +17,7 @@ from apportion.backends.declarations import Ability, Declaration
 from apportion.backends.loading import keeping
 from apportion.catalog import Encoders
 from apportion.errors import BackendError
+from apportion.games.aggregators import Integers
 from apportion.games.driver import Chunk
 from apportion.games.estimator import Coalitions
 from apportion.games.ledger import Ledger, pack
@@ -64,12 +65,24 @@ class ConversationGame:
         return self._renderer_of(self.players)
 
     def _renderer_of(self, players: Sequence[Player]) -> Renderer | MediaRenderer:
-        of_text = partial(Renderer, policy=self.config.explanation.absence_policy)
+        settings = self.config.explanation
+        of_text = partial(Renderer, policy=settings.absence_policy, replacement=settings.replacement)
         return (
             MediaRenderer(self.prompt, players, of_text)
             if self.prompt.media
             else of_text(self.prompt, players)
         )
+
+    @property
+    def guide_has_fillers(self) -> bool:
+        """Earlier releases' guides left absent players out, whatever the policy."""
+        return self.rules >= TEMPLATE_RULES and self.config.explanation.absence_policy != "delete"
+
+    @cached_property
+    def replacements(self) -> Integers:
+        """The bytes of the caller's text that stand for each player when it is absent."""
+        length = len((self.config.explanation.replacement or "").encode())
+        return np.array([length * len(one.spans) for one in self.players])
 
     @cached_property
     def bare_prompt(self) -> Conversation:

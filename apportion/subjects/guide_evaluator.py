@@ -80,7 +80,8 @@ class GuideEvaluator(Evaluator[LanguageModel]):
     def _guide(self) -> Guide:
         marked = self._game.renderer.marked(mark)
         model = self.model if self._may_freeze else None
-        frozen = model.guide(marked, self._answers) if isinstance(model, OffersGuide) else None
+        emptied = self._game.renderer.marked_absent(mark) if self._game.guide_has_fillers else None
+        frozen = model.guide(marked, self._answers, emptied) if isinstance(model, OffersGuide) else None
         if not frozen and self._may_freeze and facts.GUIDE in self.ledger:
             raise BackendError("the local model that guided this job is no longer declared as its `guide`")
         if frozen and self.declaration is not self._real.declaration:

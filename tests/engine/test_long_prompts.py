@@ -1,6 +1,8 @@
 """Guided jobs from request to verified result, on a tiny model with random weights and on `mock`."""
 
 import json
+from contextlib import closing
+from itertools import chain
 
 import numpy as np
 import pytest
@@ -16,6 +18,7 @@ from apportion.method import conclude
 from apportion.provenance import provenance
 from apportion.reanalysis import derive
 from apportion.stored import restore_plan
+from apportion.subjects.guide_evaluator import GuideEvaluator
 from apportion.verification import recompute, replay
 from tests.backends.fake_server import completion, last_message, serving
 from tests.backends.tiny_models import save_model
@@ -57,6 +60,22 @@ def ask_ann(output):
     return np.mean(output["logprobs"][0][-len("Ask Ann.") :])
 
 
+@pytest.mark.parametrize("absence", [{"absence_policy": "pad"}, {"replacement": "[cut]"}])
+def test_the_guide_reads_what_stands_for_absent_players(catalog, absence):
+    planned, ledger = plan(tiny_job(**absence), catalog), Ledger()
+    result = run(planned, ledger)
+    coalitions = np.array([[False] * 12, [True] * 12, [False] * 11 + [True]])
+    with closing(GuideEvaluator(real := planned.subject.open(ledger), may_freeze=True)) as guide:
+        played = [
+            dict(
+                chain.from_iterable(zip(one.rows, one.payoffs, strict=True) for one in game.play(coalitions))
+            )
+            for game in (real, guide)
+        ]
+    assert played[1] == pytest.approx(played[0], abs=2e-4)
+    assert any("too narrow" in note for note in result.notes)
+
+
 def forbid_the_model(monkeypatch):
     for name in ("score", "guide"):
         monkeypatch.setattr(LocalModel, name, lambda *_: pytest.fail("the model was called"))
@@ -67,6 +86,8 @@ def forbid_the_model(monkeypatch):
     [
         (30, {}, "surrogate"),
         (150, {}, "guided"),
+        (150, {"absence_policy": "pad"}, "surrogate"),
+        (150, {"replacement": "[cut]"}, "surrogate"),
         (150, {"players": "paragraphs"}, "exact"),
         (150, {"budget": {"per_player": 4}}, "surrogate"),
         (150, {"budget": {"evaluations": 20}}, "guided"),

@@ -19,7 +19,7 @@ from apportion.backends.local.attention import Indices, Path
 from apportion.backends.local.frozen_attention import FrozenAttention, Tail
 from apportion.backends.local.head import Head
 from apportion.backends.local.runner import Query, Working
-from apportion.backends.local.stretches import Reopen, Run, Stretches
+from apportion.backends.local.stretches import Owned, Reopen, Run, Stretches
 from apportion.backends.local.tree import Tree
 from apportion.backends.local.tree_runner import TreeRunner
 from apportion.backends.marks import FIXED, LIVE_PROMPT_TOKENS
@@ -40,6 +40,7 @@ class FrozenKeys:
         answers: Sequence[list[int]],
         reopen: Reopen,
         opening: int,
+        emptied: Owned,
     ) -> None:
         self.owner, self._opening = reuse.owner.get(), opening
         self._runner, self._network, self._answers = runner, runner.network, answers
@@ -49,7 +50,7 @@ class FrozenKeys:
         network, weight = self._network, self._network.head.weight
         layers, width = len(network.styles), 2 * network.key_heads * network.head_size
         most_rows = BANK_BYTES // (layers * width * weight.itemsize)
-        self._stretches = Stretches(self.tokens, owners[:frozen], reopen, most_rows)
+        self._stretches = Stretches(self.tokens, owners[:frozen], reopen, most_rows, emptied)
         self._bank = weight.new_empty(layers, self._stretches.bank_rows, width)
         # Groups of coalitions are padded by up to seven positions.
         positions = torch.arange(self._stretches.bank_rows + 7, device=weight.device)

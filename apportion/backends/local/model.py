@@ -174,21 +174,25 @@ class LocalModel(RunnerModel[ChatTokenizer]):
     def write(self, prompt: Conversation, answer: Message | str) -> str:
         return self._tokenizer.write(prompt, answer)
 
-    def guide(self, marked: Conversation, answers: Sequence[str]) -> Guide | None:
+    def guide(
+        self, marked: Conversation, answers: Sequence[str], emptied: Conversation | None = None
+    ) -> Guide | None:
         if not self._fast:
             return None
         ids, owners = self._tokenizer.owned_ids(marked)
         placed = self._tokenizer.place(answers)
         ids, answer_ids = placed.after(ids), placed.answers
         owners = (owners + [FIXED] * len(ids))[: len(ids)]
-        too_long = self._context and len(ids) + max(map(len, answer_ids)) > self._context
-        if too_long or len(ids) < 2 or not all(answer_ids):
+        filled = self._tokenizer.owned_ids(emptied) if emptied else ([], [])
+        # The longest coalition has each player or its filler, whichever is longer.
+        longest = (Counter(owners) | Counter(filled[1])).total() + max(map(len, answer_ids))
+        if (self._context and longest > self._context) or len(ids) < 2 or not all(answer_ids):
             return None
-        runner = self._fast.for_length(len(ids) + max(map(len, answer_ids)) - 1)
+        runner = self._fast.for_length(longest - 1)
         (opening,) = opening_lengths(
             [marked], [ids], lambda stand_ins: [self._tokenizer.owned_ids(one)[0] for one in stand_ins]
         )
-        keys = FrozenKeys(runner, ids, np.array(owners), answer_ids, self._tokenizer.reopen, opening)
+        keys = FrozenKeys(runner, ids, np.array(owners), answer_ids, self._tokenizer.reopen, opening, filled)
         return _LocalGuide(self._tokenizer, keys, placed)
 
 
