@@ -20,6 +20,7 @@ from apportion.games.aggregators import OwenAggregator, estimand_options, make_a
 from apportion.games.estimator import Estimator, Stop, Task
 from apportion.games.guided.conclusion import enough_alone
 from apportion.games.registry import resolve
+from apportion.readers.log import read_log
 from apportion.report.curves import curve_evaluations
 from apportion.report.groups import theme_members
 from apportion.schema.config import Config, Explanation
@@ -27,6 +28,7 @@ from apportion.schema.request import Request
 from apportion.schema.result import Label, PlanSummary
 from apportion.schema.settings import settings_of
 from apportion.subjects.base import Cost, Stored, Subject
+from apportion.subjects.classifier import ClassifierSubject
 from apportion.subjects.conversation import ConversationSubject
 from apportion.subjects.rows import RowsSubject
 from apportion.subjects.table import TableSubject
@@ -120,10 +122,24 @@ def make_subject(request: Request, catalog: Catalog, stored: Stored | None = Non
     elif request.snapshot.features is not None:
         subject = RowsSubject(request, catalog)
     else:
-        subject = ConversationSubject(request, catalog, stored)
+        subject = _of_log(request, catalog, stored)
     if stored:
         subject.rules, subject.notes, subject.stored = stored.rules, stored.notes, stored
     return subject
+
+
+def _of_log(request: Request, catalog: Catalog, stored: Stored | None) -> ConversationSubject:
+    log = (stored and stored.log) or read_log(request.snapshot)
+    model = catalog.choose(request.config.backend, "conversation", log.author, answer_given=bool(log.answer))
+    if head := model.head:
+        return ClassifierSubject(request, catalog, stored, log, model, head)
+    return ConversationSubject(request, catalog, stored, log)
+
+
+def _guidable(subject: Subject) -> Pricing | None:
+    """A classifier has no guide: a label shares no words with its text, and an encoder's keys do not keep."""
+    wanted = may_be_guided(subject.config.explanation, subject.prompt_tokens)
+    return subject.pricing if wanted and not isinstance(subject, ClassifierSubject) else None
 
 
 def plan_subject(
@@ -136,13 +152,15 @@ def plan_subject(
     """`pinned` and `sample` are what an earlier plan made of the estimator and the budget. They win."""
     asked, n = subject.config.explanation, len(subject.labels)
     limit = subject.catalog.limits.evaluations
-    guidable = subject.pricing if may_be_guided(asked, subject.prompt_tokens) else None
+    guidable = _guidable(subject)
     budget = resolved_budget(asked, n, limit, guidable)
     sample = sample or most_evaluations(
         budget, n, limit, subject.pricing if budget.passes else None, bool(guidable)
     )
     try:
-        task = _task(asked, subject.labels, sample)
+        task = replace(
+            _task(asked, subject.labels, sample), favours_small=isinstance(subject, ClassifierSubject)
+        )
         if guidable:
             task = replace(task, prices=guidable.prices, passes=budget.passes, reserve=budget.reserve or 0.0)
         estimator, task = resolve(asked.estimator, task, pinned)
@@ -179,7 +197,7 @@ def plan_zoom(
     request = plan.request.model_copy(update={"config": config})
     subject = make_subject(request, first.catalog, first.with_parts(parts))
     asked, n = subject.config.explanation, len(subject.labels)
-    guidable = subject.pricing if may_be_guided(asked, subject.prompt_tokens) else None
+    guidable = _guidable(subject)
     usual = resolved_budget(asked, n, first.catalog.limits.evaluations, guidable)
     budget = zoom_budget(usual, n, settings.budget, plan.task.budget, first.pricing)
     subject.config = config.model_copy(update={"explanation": asked.model_copy(update={"budget": budget})})

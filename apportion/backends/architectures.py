@@ -103,9 +103,3 @@ def _from_hub(model_id: str, revision: str, period: float) -> Path | None:
         )
     except (OSError, ValueError):
         return None
-
-
-def class_names(config: ModelConfig) -> list[str]:
-    """A classifier's, in the order of its outputs. transformers saves none for two unnamed classes."""
-    named = config.get("id2label") or {n: f"LABEL_{n}" for n in range(config.get("num_labels", 2))}
-    return [str(named[key]) for key in sorted(named, key=int)]

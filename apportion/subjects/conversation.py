@@ -23,7 +23,7 @@ from apportion.prompts.partitions import MOST_PASSAGES, divide
 from apportion.prompts.parts import parts_of
 from apportion.prompts.plain import plain_answer
 from apportion.prompts.players import Player, Span, labels_of, player_of
-from apportion.readers.log import read_log
+from apportion.readers.log import Log
 from apportion.schema.config import AbsencePolicy
 from apportion.schema.request import Request
 from apportion.schema.result import TEMPLATE_RULES, Label, TokenEstimate
@@ -52,8 +52,7 @@ _TOKENS_PER_MESSAGE = 5
 
 
 class ConversationSubject(Subject):
-    def __init__(self, request: Request, catalog: Catalog, stored: Stored | None = None) -> None:
-        log = (stored and stored.log) or read_log(request.snapshot)
+    def __init__(self, request: Request, catalog: Catalog, stored: Stored | None, log: Log) -> None:
         super().__init__(request, catalog, "conversation", log)
         prompt, logged = self._templated(log.prompt, stored), log.answer
         self._logged_text = plain_answer(logged) if logged else None
@@ -158,7 +157,11 @@ class ConversationSubject(Subject):
             scored=math.ceil(evaluations * sum(lengths) + sum(lengths[: len(bare)])),
             generated=(evaluations * generates + extra_calls) * new_tokens,
         )
-        cost = Cost(calls + extra_calls + len(bare), tokens) + self.judge_cost(evaluations)
+        return self._within_limit(
+            Cost(calls + extra_calls + len(bare), tokens) + self.judge_cost(evaluations)
+        )
+
+    def _within_limit(self, cost: Cost) -> Cost:
         total, limit = sum(count for _, count in cost.tokens or ()), self.catalog.limits.job_tokens
         if total > limit:
             remedy = "lower the budget, or choose larger players"

@@ -13,11 +13,11 @@ _SKEW = 3
 MEAN_SHARE = 1 / (_SKEW + 1)
 """Of the players, in a coalition of more than one."""
 # With fewer players or more evaluations each, the usual design is affordable and more accurate.
-_FEWEST_PLAYERS, _MOST_PER_PLAYER = 17, 16
+FEWEST_PLAYERS, _MOST_PER_PLAYER = 40, 16
 
 
 def suits(n: int, budget: int) -> bool:
-    return n >= _FEWEST_PLAYERS and 2 * n <= budget <= _MOST_PER_PLAYER * n
+    return n >= FEWEST_PLAYERS and 2 * n <= budget <= _MOST_PER_PLAYER * n
 
 
 def mostly_small(n: int, count: int, rng: np.random.Generator) -> Coalitions:
