@@ -71,7 +71,10 @@ def race(name, prompts, answer, sample):
         expected, times = zip(*(timed(theirs, prompt) for prompt in prompts[:sample]), strict=True)
         payoffs, seconds = timed(ours)
     ratio, error = np.mean(times) * len(prompts) / seconds, np.abs(np.subtract(payoffs, expected)).max()
-    print(f"{name}: width {model.config.hidden_size}, {ratio:.1f}x, largest payoff error {error:.1e}", flush=True)
+    print(
+        f"{name}: width {model.config.hidden_size}, {ratio:.1f}x, largest payoff error {error:.1e}",
+        flush=True,
+    )
 
 
 if __name__ == "__main__":

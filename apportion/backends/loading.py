@@ -81,13 +81,14 @@ def borrow() -> bool:
 @contextmanager
 def keeping() -> Iterator[None]:
     """Around an open stream whose reader computes: checkpoints leave the model with this run."""
-    if loan := _loan.get():
-        loan.mid_call = True
+    if not (loan := _loan.get()) or loan.mid_call:
+        yield
+        return
+    loan.mid_call = True
     try:
         yield
     finally:
-        if loan:
-            loan.mid_call = False
+        loan.mid_call = False
 
 
 def another_run_waits() -> bool:

@@ -17,6 +17,8 @@ from apportion.report.numbers import as_list
 from apportion.report.zoom import zooms
 from apportion.schema.result import GuideUse, Interaction, PlanSummary, Reproduction, Result
 
+_HEDGING = 0.3
+
 
 def build_result(plan: PlanSummary, ledger: Ledger, estimate: Estimate) -> Result:
     """Reads no snapshot, model or splitter: whatever they decide must be in the plan or in a fact."""
@@ -37,8 +39,7 @@ def build_result(plan: PlanSummary, ledger: Ledger, estimate: Estimate) -> Resul
         notes.append("The parent job's sample does not meet `stop`. Raise the budget to draw more.")
     if (target := ledger.get(facts.TARGET)) and target["note"]:
         notes.append(target["note"])
-    if any(facts.UNDECIDED in game for game in (ledger, *ledger.parts.values())):
-        notes.append("The judge answered neither yes nor no about some replies. Each counts as 0.5.")
+    notes += _judge_notes(settings.value_fn, ledger)
     pairs = estimate.interactions
     return Result(
         values=estimate.values.tolist(),
@@ -67,6 +68,14 @@ def build_result(plan: PlanSummary, ledger: Ledger, estimate: Estimate) -> Resul
         zoom=zooms(ledger) if settings.zoom else None,
         notes=notes,
     )
+
+
+def _judge_notes(value_fn: str | None, ledger: Ledger) -> list[str]:
+    if value_fn == "judge" and all(abs(yes - 0.5) < _HEDGING for yes in ledger.payoffs.values()):
+        return ["The judge was sure about no reply, so the values may be its noise. Name a stronger `judge`."]
+    if any(facts.UNDECIDED in game for game in (ledger, *ledger.parts.values())):
+        return ["The judge answered neither yes nor no about some replies. Each counts as 0.5."]
+    return []
 
 
 def _guide_use(n: int, ledger: Ledger) -> GuideUse | None:

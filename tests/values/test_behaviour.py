@@ -161,7 +161,8 @@ class Scoring(GeneratingModel):
 
     def score(self, prompts, answers, reference=None):
         for index, prompt in enumerate(prompts):
-            yes = 0.3 if "Sorry" in prompt.messages[-1].content else 0.025
+            asked = prompt.messages[-1].content
+            yes = 0.3 if "Sorry" in asked else 0.1 if "polite" in asked else 0.0125
             yield [(index, Scores([[math.log(yes if answer == "Yes" else 0.1)] for answer in answers]))]
 
 
@@ -177,5 +178,9 @@ class ScoringJudge(Declaration):
 def test_a_judge_that_scores_gives_the_chance_of_yes_against_no():
     with serving(assistant_or_judge) as server:
         models = [ApiModel(model_id="m", base_url=server.url), ScoringJudge(kind="scores", model_id="j")]
-        result = explain(judged(REFUSES | {"judge": "j"}), Catalog(models=models, default_model="m"))
-    assert (result.base_value, result.grand_value) == pytest.approx((0.2, 0.75))
+        result, hedged = (
+            explain(judged(asked | {"judge": "j"}), Catalog(models=models, default_model="m"))
+            for asked in (REFUSES, {"question": "Is it polite?"})
+        )
+    assert (result.base_value, result.grand_value) == pytest.approx((1 / 9, 0.75))
+    assert ["sure about no reply" in str(one.notes) for one in (result, hedged)] == [False, True]
