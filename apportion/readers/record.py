@@ -107,7 +107,9 @@ class Record:
         return None
 
     def _read_answer(self, node: Node) -> None:
-        if not self.completes:
+        if classified.is_verdict(node):
+            node = node.holding(node.as_text())
+        elif not self.completes:
             node = node.decoded(_is_response)
         if isinstance(node.value, dict) and node.value and not _role(node) and node.kind not in BLOCKS:
             known = len(self._unread_answers)

@@ -21,8 +21,11 @@ from apportion.prompts.conversation import Conversation, Message
 from apportion.reanalysis import derive
 from apportion.schema.parsing import parse
 from apportion.schema.request import Request
-from apportion.stored import restore_plan
+from apportion.schema.result import RULES
+from apportion.stored import read_stored, restore_plan
 from apportion.verification import recompute, replay
+from apportion_app.dashboard.reading import Reading
+from apportion_app.dashboard.transcript import transcript
 
 WORDS = ["[CLS]", "[PAD]", "[SEP]", "[UNK]", *"abcdefgh"]
 SHAPE = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 16}
@@ -141,6 +144,8 @@ def test_the_logged_label_is_explained(tiny, own):
     label = THREE["id2label"][own]
     for kind, log in (
         ("router", chat("user", "a b", "assistant", label)),
+        ("router", {"inputs": "a b", "output": [[{"label": label, "score": 0.6}]]}),
+        ("router", {"input": "a b", "output": own}),
         ("tagger", {"text": "a b", "label": own}),
     ):
         catalog, logits = tiny(kind)
@@ -212,6 +217,14 @@ def test_a_long_text_plays_mostly_short_coalitions_and_its_record_verifies_and_i
         (full[2] - full[0]).sigmoid().item(), abs=1e-4
     )
     assert load(plan.declaration).usage() == spent
+
+
+def test_the_dashboard_shows_a_reply_that_the_model_read(tiny):
+    log = chat("user", "a", "assistant", "b c d e")
+    parts = Reading(explain(log, tiny("router")[0])).parts
+    shown = transcript(*read_stored(log, RULES), parts)
+    assert [piece.part for turn in shown.turns for piece in turn.content if piece.part] == parts
+    assert shown.answer is None
 
 
 def test_distilbert_names_the_sentiment_word():
