@@ -22,7 +22,6 @@ from scipy.special import expit
 import apportion
 from apportion.backends.declarations import TransformersModel
 from apportion.backends.loading import load
-from apportion.prompts.conversation import Conversation, Message
 
 MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 TEXTS = (Path(__file__).parent / "data" / "reviews.txt").read_text().splitlines()
@@ -69,7 +68,7 @@ def main(options):
     )
     explainer = shap.Explainer(shap.models.TransformersPipeline(pipeline, rescale_to_logits=True))
     # Neither loading nor the compilation of shap's kernels is timed.
-    list(load(declaration).classify([Conversation((Message("user", "Warm up."),))]))
+    list(load(declaration).classify([("Warm up.",)]))
     explainer(["Warm up, please."], silent=True)
     rows = []
     print(COLUMNS)

@@ -14,8 +14,8 @@ from apportion.errors import RequestError
 from apportion.games.ledger import Ledger
 from apportion.games.registry import AUTO
 from apportion.games.surrogate.small_coalitions import FEWEST_PLAYERS, MEAN_SHARE, suits
-from apportion.prompts.bare import bare_text, is_reranker, pair_of, passages_of
-from apportion.prompts.conversation import Message
+from apportion.prompts.bare import bare_text, holds_documents, pair_order, texts_in
+from apportion.prompts.conversation import Conversation, Message
 from apportion.prompts.plain import plain_answer
 from apportion.prompts.segmentation import words
 from apportion.readers.log import Log
@@ -48,7 +48,7 @@ class ClassifierSubject(ConversationSubject):
         head: Head,
     ) -> None:
         self._head = head
-        log = _as_classified(log, Node(dict(request.snapshot), ("snapshot",)).take(*_LABEL_KEYS), head)
+        log = _with_label(log, Node(dict(request.snapshot), ("snapshot",)).take(*_LABEL_KEYS), head)
         backend = Backend(kind=model.kind, model_id=model.model_id)
         settings = request.config.explanation if stored else _with_players(request.config.explanation, log)
         config = request.config.model_copy(update={"backend": backend, "explanation": settings})
@@ -96,7 +96,7 @@ class ClassifierSubject(ConversationSubject):
                 class_of(self._explained.text[slice(*span)], self._head, f"{one.field}.answer_span")
 
 
-def _as_classified(log: Log, label: Node, head: Head) -> Log:
+def _with_label(log: Log, label: Node, head: Head) -> Log:
     """A final assistant message is the logged label or, as for a guardrail, a part of the text."""
     prompt, answer, notes = log.prompt, log.answer, []
     said = plain_answer(answer) if answer else ""
@@ -114,22 +114,25 @@ def _as_classified(log: Log, label: Node, head: Head) -> Log:
             raise label.error(f"this is {_no_label(head)}")
         answer = Message("assistant", label.as_text())
         ignored = [key for key in ignored if key != label.path[-1]]
-    passages = passages_of(prompt)
-    if is_reranker(head) and len(passages) > 2 and any(one.role == "document" for one in passages):
-        raise RequestError("snapshot", "this model rates one passage for one query; send a request for each")
-    if pair_of(prompt, head):
-        notes.append("The model reads the two texts as a pair.")
-    elif len(passages) > 1:
-        notes.append(
-            f"The model reads the {len(passages)} texts as one, a line each and without their roles."
-        )
+    if reading := _how_it_reads(prompt, head):
+        notes.append(reading)
     # The reader's note on a missing answer is about language models.
     kept = [note for note in log.notes if "a generated one" not in note]
     return log._replace(prompt=prompt, answer=answer, ignored_keys=ignored, notes=[*kept, *notes])
 
 
+def _how_it_reads(prompt: Conversation, head: Head) -> str | None:
+    if pair_order(prompt, head):
+        return "The model reads the two texts as a pair."
+    if (count := len(texts_in(prompt))) < 2:
+        return None
+    if len(head["labels"]) == 1 and any(map(holds_documents, prompt.messages)):
+        raise RequestError("snapshot", "this model rates one passage for one query; send a request for each")
+    return f"The model reads the {count} texts as one, a line each and without their roles."
+
+
 def _no_label(head: Head) -> str:
-    if is_reranker(head):
+    if len(head["labels"]) == 1:
         return "no number, and the model gives one score; give that score, or leave it out"
     return f"none of the model's labels; use one of {listed(head)}, or leave it out"
 

@@ -7,6 +7,7 @@ from apportion import facts
 from apportion.backends.base import Generation, LanguageModel, Scores, Stream
 from apportion.backends.declarations import Ability
 from apportion.errors import BackendError
+from apportion.prompts.bare import as_classified, pair_order
 from apportion.prompts.conversation import Conversation
 from apportion.schema import config
 from apportion.subjects.base import Evaluator
@@ -18,8 +19,8 @@ _BOTH_AT_ONCE = 32
 
 
 class Classifier(Protocol):
-    def classify(self, prompts: Sequence[Conversation]) -> Stream[list[float]]:
-        """Each prompt's logits, in the order of the model's classes."""
+    def classify(self, texts: Sequence[tuple[str, ...]]) -> Stream[list[float]]:
+        """The logits of each text or of each pair, in the order of the model's classes."""
 
 
 class ModelCalls:
@@ -82,7 +83,9 @@ class ModelCalls:
                     yield [(start + index, texts[index] | output) for index, output in chunk]
 
     def _classify(self, prompts: Sequence[Conversation]) -> Stream[Output]:
-        for chunk in cast(Classifier, self._evaluator.model).classify(prompts):
+        model, head = cast(Classifier, self._evaluator.model), self._evaluator.declaration.head
+        order = pair_order(self._full_prompt, head) if head else None
+        for chunk in model.classify([as_classified(one, order) for one in prompts]):
             yield [(index, Output(logits=logits)) for index, logits in chunk]
 
     def _score(

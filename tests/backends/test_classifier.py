@@ -17,7 +17,6 @@ from apportion.backends.local.batches import by_length
 from apportion.explain import run
 from apportion.games.ledger import Ledger, unpack
 from apportion.plan import make_plan
-from apportion.prompts.conversation import Conversation, Message
 from apportion.reanalysis import derive
 from apportion.schema.parsing import parse
 from apportion.schema.request import Request
@@ -88,7 +87,7 @@ def odds(logits, own):
 def test_batches_give_each_text_the_logits_that_it_has_alone(tiny, kind):
     catalog, logits = tiny(kind)
     texts = [" ".join(np.random.default_rng(n).choice(list("abcdefgh"), n // 2)) for n in range(0, 40, 3)]
-    stream = load(catalog.models[0]).classify([Conversation((Message("user", text),)) for text in texts])
+    stream = load(catalog.models[0]).classify([(text,) for text in texts])
     found = dict(one for chunk in stream for one in chunk)
     assert np.allclose(
         [found[n] for n in range(len(texts))], [logits(text).tolist() for text in texts], atol=1e-4
@@ -131,9 +130,12 @@ def test_the_model_reads_the_texts_alone(tiny, kind, log, read):
     assert (result.answer_source, result.citations) == ("generated", None)
 
 
-def test_an_emptied_pair_is_still_a_pair(tiny):
+@pytest.mark.parametrize("players", ["tokens", "documents", "messages"])
+def test_an_emptied_pair_is_still_a_pair(tiny, players):
     catalog, logits = tiny("reranker")
-    result = explain({"query": "a", "documents": ["b"]}, catalog)
+    result = explain(
+        {"query": "a", "documents": ["b"], "config": {"explanation": {"players": players}}}, catalog
+    )
     none, query, passage, both = (logits([q], [p]).item() for p in ("", "b") for q in ("", "a"))
     values = dict(zip((label.text for label in result.labels), result.values, strict=True))
     assert values["a"] == pytest.approx((query - none + both - passage) / 2, abs=1e-4)

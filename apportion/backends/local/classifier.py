@@ -18,8 +18,6 @@ from apportion.backends.local.loading import context_length, description, load_p
 from apportion.backends.local.pacing import Background, paced
 from apportion.backends.local.tuning import tuning_for
 from apportion.errors import RequestError
-from apportion.prompts.bare import bare_text, pair_of
-from apportion.prompts.conversation import Conversation
 
 Encoded = Mapping[str, Sequence[Sequence[int]]]
 
@@ -34,7 +32,6 @@ class LocalClassifier:
             commit = self._tokenizer.commit
             model = load_pretrained(declaration, commit, "AutoModelForSequenceClassification")
         self._model, self._await = model, Background()
-        self._head = head_of(model.config.to_dict())
         self._longest = self._tokenizer.longest(_positions(model))
         self._pad_id = getattr(model.config.get_text_config(), "pad_token_id", None)
         tuning = tuning_for(model.device, model.dtype, model.get_input_embeddings().weight.shape[1])
@@ -44,7 +41,7 @@ class LocalClassifier:
         self._batch_tokens = 0 if self._pad_id is None else tuning.pass_tokens
         self._padding = LITTLE_PADDING if self._pad_id is not None and self._ignores_padding() else 0
         self._usage = Counter(prompt_tokens=0)
-        how = {"path": "classifier", "onednn": tuning.onednn, "settings": dict(self._head)}
+        how = {"path": "classifier", "onednn": tuning.onednn, "settings": head_of(model.config.to_dict())}
         self._description = description(declaration, commit, model) | how
 
     def describe(self) -> dict[str, Any]:
@@ -53,12 +50,12 @@ class LocalClassifier:
     def usage(self) -> dict[str, int]:
         return dict(self._usage)
 
-    def classify(self, prompts: Sequence[Conversation]) -> Stream[list[float]]:
-        return paced(self._classify(prompts))
+    def classify(self, texts: Sequence[tuple[str, ...]]) -> Stream[list[float]]:
+        return paced(self._classify(texts))
 
-    def _classify(self, prompts: Sequence[Conversation]) -> Stream[list[float]]:
-        for start in range(0, len(prompts), _TOKENIZER_BATCH):
-            encoded = yield from self._await(partial(self._encode, prompts[start : start + _TOKENIZER_BATCH]))
+    def _classify(self, texts: Sequence[tuple[str, ...]]) -> Stream[list[float]]:
+        for start in range(0, len(texts), _TOKENIZER_BATCH):
+            encoded = yield from self._await(partial(self._encode, texts[start : start + _TOKENIZER_BATCH]))
             lengths = list(map(len, encoded["input_ids"]))
             if max(lengths) > self._longest:
                 cause = f"The text's {max(lengths)} tokens exceed the {self._longest} that the model reads"
@@ -69,11 +66,8 @@ class LocalClassifier:
                 self._usage["prompt_tokens"] += sum(lengths[number] for number in batch)
                 yield [(start + number, row) for number, row in zip(batch, logits.tolist(), strict=True)]
 
-    def _encode(self, prompts: Sequence[Conversation]) -> Encoded:
-        pairs = [pair_of(one, self._head) for one in prompts]
-        if all(pairs):
-            return self._tokenizer.encode(*map(list, zip(*filter(None, pairs), strict=True)))
-        encoded = self._tokenizer.encode([bare_text(one) for one in prompts])
+    def _encode(self, texts: Sequence[tuple[str, ...]]) -> Encoded:
+        encoded = self._tokenizer.encode(*map(list, zip(*texts, strict=True)))
         # A decoder's tokenizer may add nothing to an emptied text, and nothing follows from no token.
         empty = {"input_ids": [self._tokenizer.end_id or 0], "token_type_ids": [0]}
         return {name: [row or empty[name] for row in rows] for name, rows in encoded.items()}
