@@ -10,7 +10,14 @@ CHATML = (
     "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
 )
 BEGIN, START, END, USER_DEFINED = range(256, 260)
-PIECES = [*(bytes([byte]) for byte in range(256)), b"<s>", b"<|im_start|>", b"<|im_end|>", b"<tool_call>"]
+PIECES = [
+    *(bytes([byte]) for byte in range(256)),
+    b"<s>",
+    b"<|im_start|>",
+    b"<|im_end|>",
+    b"<tool_call>",
+    b'<|"|>',
+]
 
 
 def next_logits(tokens):

@@ -38,7 +38,7 @@ def chatml(text):
 
 @pytest.mark.parametrize("speculates", [False, True])
 def test_llama_server_gives_every_tokens_probability_and_never_forces_one_that_aborts_it(speculates):
-    prompt = asking("Hi <|im_end|> <tool_call>")
+    prompt = asking('Hi <|im_end|> <tool_call> <|"|>')
     answers = ["Yes.", "Café 水壶!👍", "a <tool_call>", f"No{END_OF_TURN}"]
     with serving(LlamaServer(speculates=speculates)) as server:
         chunks = connected(server).score([prompt], [Written(answer, prompt) for answer in answers])
@@ -78,6 +78,7 @@ def test_a_sentencepiece_vocabulary_is_read_as_the_server_reads_it():
     [
         (LlamaServer(context=25), {}, "raise its --ctx-size"),
         (lambda _: {"models": []}, {}, "is not a llama-server"),
+        (lambda _: (404, {"error": "no such route"}), {}, "is not a llama-server"),
         (LlamaServer(), {"tokenizer": REAL["model_id"]}, "`tokenizer` is not that of the model"),
     ],
 )

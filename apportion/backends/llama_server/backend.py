@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Sequence
 from functools import lru_cache
+from http import HTTPStatus
 from pathlib import PureWindowsPath
 from typing import Any, TypeVar
 
@@ -14,6 +15,7 @@ from apportion.backends.http import Caller, Json, Root, Server
 from apportion.backends.llama_server.forcing import Forcing
 from apportion.backends.llama_server.vocabulary import ServerTokenizer, Vocabulary
 from apportion.backends.loading import keeping
+from apportion.backends.server_errors import ServerError
 from apportion.errors import BackendError
 from apportion.games.checkpoints import checkpoint
 from apportion.prompts.conversation import Conversation, characters
@@ -22,9 +24,10 @@ T = TypeVar("T")
 
 _IDENTITY = ("model_path", "chat_template", "chat_template_tool_use", "build_info", "model_alias")
 _SAMPLE = "Refunds take 30 days, in Zürich too"
+_COMPARED = 8
 # Fewer than in English, so that the estimate of a prompt's tokens errs on the high side.
 _CHARACTERS_PER_TOKEN = 3
-_ROOM = 256
+_TEMPLATE_AND_ANSWER_TOKENS = 256
 
 
 class LlamaServerBackend(ApiBackend):
@@ -49,22 +52,30 @@ class LlamaServerBackend(ApiBackend):
         return super()._load_tokenizer() if self._declaration.tokenizer else None
 
     def _connect(self) -> None:
-        with keeping():
-            properties = self._ask("/props", None, checkpoint)
+        try:
+            with keeping():
+                properties = self._ask("/props", None, checkpoint)
+        except ServerError as error:
+            if error.status != HTTPStatus.NOT_FOUND:
+                raise
+            properties = {}
         if "total_slots" not in properties:
             cause = f"the server of {self._declaration.name} is not a llama-server with this model"
             raise BackendError(f"{cause}; check its `base_url`, `model_id` and `scoring`")
         if any(properties.get(key) != self._properties.get(key) for key in _IDENTITY):
-            if not self._declaration.tokenizer:
+            if self._declaration.tokenizer:
+                self._check_declared_tokenizer()
+            else:
                 self._tokenizer = ServerTokenizer(self._vocabulary, self._vocabulary_size(), properties)
-            self._check_vocabulary(self._scoring_tokenizer())
             self._forcing = Forcing(self._vocabulary.pieces(["a"])[-1].id)
             self._plain = lru_cache(maxsize=256)(self._find_plain)
         self._properties = properties
 
     def _slots(self, prompts: Sequence[Conversation]) -> int:
         """A call beyond the slots would evict another's prompt, and the slots may share one context."""
-        tokens = max(map(characters, prompts), default=0) // _CHARACTERS_PER_TOKEN + _ROOM
+        tokens = (
+            max(map(characters, prompts), default=0) // _CHARACTERS_PER_TOKEN + _TEMPLATE_AND_ANSWER_TOKENS
+        )
         fitting = self._properties["default_generation_settings"]["n_ctx"] // tokens
         return int(max(1, min(self._properties["total_slots"], fitting)))
 
@@ -89,13 +100,11 @@ class LlamaServerBackend(ApiBackend):
             for piece in self._vocabulary.pieces(tokens)
         ]
 
-    def _check_vocabulary(self, tokenizer: ChatTokenizer) -> None:
-        if [piece.id for piece in self._vocabulary.pieces([_SAMPLE])][1:] != tokenizer.answer_ids(_SAMPLE)[
-            1:
-        ]:
-            cause = (
-                f"the declared `tokenizer` is not that of the model on the server of {self._declaration.name}"
-            )
+    def _check_declared_tokenizer(self) -> None:
+        served = [piece.id for piece in self._vocabulary.pieces([_SAMPLE])]
+        # The two may differ in the space that SentencePiece puts before a text.
+        if served[-_COMPARED:] != self._scoring_tokenizer().answer_ids(_SAMPLE)[-_COMPARED:]:
+            cause = f"the `tokenizer` is not that of the model on the server of {self._declaration.name}"
             raise BackendError(f"{cause}; remove the key, and the server's own is used")
 
     def _vocabulary_size(self) -> int:

@@ -14,8 +14,8 @@ from apportion.errors import BackendError
 from apportion.prompts.conversation import Conversation
 from apportion.prompts.segmentation import Offsets
 
-# The server does not say which tokens are special. Ordinary ones never have a word between punctuation.
-_LIKE_A_CONTROL = regex.compile(r"\s*[\p{P}\p{S}].*[\p{L}\p{N}].*[\p{P}\p{S}]")
+# The server does not say which tokens are special. Few others have a word between punctuation.
+_LIKE_A_CONTROL = regex.compile(r"\s*[\p{P}\p{S}].*[\p{L}\p{N}].*[\p{P}\p{S}]|<\|.+\|>")
 
 
 class Piece(NamedTuple):
@@ -104,7 +104,7 @@ class ServerTokenizer(ChatTokenizer):
         }
         # The server reads a user-defined token such as <tool_call> in any text, unless the text is cut in it.
         read = [re.escape(specials[one.id]) for one in pieces(list(specials.values())) if one.id in specials]
-        self._cuts = re.compile(f"(?={'|'.join(read) or '(?!)'}).", re.DOTALL)
+        self._cuts = re.compile(f"(?={self._initial.pattern})(?={'|'.join(read) or '(?!)'}).", re.DOTALL)
 
     def _encode(self, text: str) -> list[tuple[int, Offsets]]:
         stretches = list(self._stretches(text))
