@@ -6,14 +6,14 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from apportion.answers.classes import head_of
 from apportion.backends.base import Stream
 from apportion.backends.declarations import TransformersModel
 from apportion.backends.local.bare_tokenizer import BareTokenizer
 from apportion.backends.local.batches import LITTLE_PADDING, by_length, padded, token_inputs
-from apportion.backends.local.linear import OneDnnLinear
+from apportion.backends.local.linear import multiply_with_onednn
 from apportion.backends.local.loading import context_length, description, load_pretrained, loading
 from apportion.backends.local.pacing import Background, paced
 from apportion.backends.local.tuning import tuning_for
@@ -36,7 +36,7 @@ class LocalClassifier:
         self._pad_id = getattr(model.config.get_text_config(), "pad_token_id", None)
         tuning = tuning_for(model.device, model.dtype, model.get_input_embeddings().weight.shape[1])
         if tuning.onednn:
-            _multiply_with_onednn(model)
+            multiply_with_onednn(model)
         # Without a padding token, a decoder cannot find the end of a text, and takes one at a time.
         self._batch_tokens = 0 if self._pad_id is None else tuning.pass_tokens
         self._padding = LITTLE_PADDING if self._pad_id is not None and self._ignores_padding() else 0
@@ -97,18 +97,3 @@ def _positions(model: Any) -> int | None:
     table = getattr(getattr(model.base_model, "embeddings", None), "position_embeddings", None)
     padding = getattr(table, "padding_idx", None)
     return context_length(model) if table is None or padding is None else len(table.weight) - padding - 1
-
-
-class _OneDnn(nn.Module):
-    def __init__(self, linear: nn.Linear) -> None:
-        super().__init__()
-        self.weight, self.bias = linear.weight, linear.bias
-
-    def forward(self, rows: Tensor) -> Tensor:
-        return OneDnnLinear(self.weight, self.bias)(rows.flatten(0, -2)).view(*rows.shape[:-1], -1)
-
-
-def _multiply_with_onednn(model: nn.Module) -> None:
-    for name, module in list(model.named_modules()):
-        if type(module) is nn.Linear:
-            model.set_submodule(name, _OneDnn(module))

@@ -5,9 +5,11 @@ from functools import partial
 from apportion.backends.declarations import TransformersModel
 from apportion.backends.local.bare_tokenizer import BareTokenizer
 from apportion.backends.local.batches import token_inputs
+from apportion.backends.local.linear import multiply_with_onednn
 from apportion.backends.local.loading import context_length, load_pretrained, loading
 from apportion.backends.local.model import RunnerModel
 from apportion.backends.local.seq2seq import Seq2SeqRunner
+from apportion.backends.local.tuning import tuning_for
 from apportion.errors import RequestError
 
 
@@ -16,6 +18,9 @@ class EncoderDecoder(RunnerModel[BareTokenizer]):
         with loading(declaration):
             tokenizer = BareTokenizer(declaration)
             model = load_pretrained(declaration, tokenizer.commit, "AutoModelForSeq2SeqLM")
+        onednn = tuning_for(model.device, model.dtype, model.get_input_embeddings().weight.shape[1]).onednn
+        if onednn:
+            multiply_with_onednn(model)
         settings = model.generation_config
         # A translation model's forced token names the language that it writes.
         forced = settings.forced_bos_token_id
@@ -27,7 +32,7 @@ class EncoderDecoder(RunnerModel[BareTokenizer]):
         opening = [start, *(tokenizer.answer_opening() if forced is None else [forced])]
         inputs = partial(token_inputs, pad_id=tokenizer.pad_id or 0, device=model.device)
         runner = Seq2SeqRunner(model, lambda _: opening, inputs)
-        super().__init__(declaration, tokenizer, model, runner, {"path": "encoder_decoder"})
+        super().__init__(declaration, tokenizer, model, runner, {"path": "encoder_decoder", "onednn": onednn})
         self._longest_prompt = tokenizer.longest(context_length(model))
         self._longest_answer = self._longest_prompt - len(opening) + 1
 

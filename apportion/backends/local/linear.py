@@ -4,7 +4,7 @@ from math import gcd
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 # Up to this many rows, BLAS is quicker at writing a product by column: by half for 4 rows, a fifth for 256.
@@ -47,3 +47,21 @@ class OneDnnLinear(Linear):
         return product
 
     wide = __call__
+
+
+class _OneDnn(nn.Module):
+    def __init__(self, linear: nn.Linear) -> None:
+        super().__init__()
+        self.weight, self.bias = linear.weight, linear.bias
+
+    def forward(self, rows: Tensor) -> Tensor:
+        return OneDnnLinear(self.weight, self.bias)(rows.reshape(-1, rows.shape[-1])).view(
+            *rows.shape[:-1], -1
+        )
+
+
+def multiply_with_onednn(model: nn.Module) -> None:
+    """For a model that transformers runs as it is."""
+    for name, module in list(model.named_modules()):
+        if type(module) is nn.Linear:
+            model.set_submodule(name, _OneDnn(module))
