@@ -13,7 +13,7 @@ from apportion.backends.base import Stream
 from apportion.backends.declarations import TransformersModel
 from apportion.backends.local.bare_tokenizer import BareTokenizer
 from apportion.backends.local.batches import LITTLE_PADDING, by_length, padded, token_inputs
-from apportion.backends.local.linear import multiply_with_onednn
+from apportion.backends.local.linear import OneDnnLinear, multiply_with
 from apportion.backends.local.loading import context_length, description, load_pretrained, loading
 from apportion.backends.local.pacing import Background, paced
 from apportion.backends.local.tuning import tuning_for
@@ -36,7 +36,7 @@ class LocalClassifier:
         self._pad_id = getattr(model.config.get_text_config(), "pad_token_id", None)
         tuning = tuning_for(model.device, model.dtype, model.get_input_embeddings().weight.shape[1])
         if tuning.onednn:
-            multiply_with_onednn(model)
+            multiply_with(model, OneDnnLinear)
         # Without a padding token, a decoder cannot find the end of a text, and takes one at a time.
         self._batch_tokens = 0 if self._pad_id is None else tuning.pass_tokens
         self._padding = LITTLE_PADDING if self._pad_id is not None and self._ignores_padding() else 0

@@ -5,7 +5,7 @@ from functools import partial
 from apportion.backends.declarations import TransformersModel
 from apportion.backends.local.bare_tokenizer import BareTokenizer
 from apportion.backends.local.batches import token_inputs
-from apportion.backends.local.linear import multiply_with_onednn
+from apportion.backends.local.linear import OneDnnLinear, multiply_with
 from apportion.backends.local.loading import context_length, load_pretrained, loading
 from apportion.backends.local.model import RunnerModel
 from apportion.backends.local.seq2seq import Seq2SeqRunner
@@ -20,7 +20,7 @@ class EncoderDecoder(RunnerModel[BareTokenizer]):
             model = load_pretrained(declaration, tokenizer.commit, "AutoModelForSeq2SeqLM")
         onednn = tuning_for(model.device, model.dtype, model.get_input_embeddings().weight.shape[1]).onednn
         if onednn:
-            multiply_with_onednn(model)
+            multiply_with(model, OneDnnLinear)
         settings = model.generation_config
         # A translation model's forced token names the language that it writes.
         forced = settings.forced_bos_token_id

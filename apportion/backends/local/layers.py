@@ -3,17 +3,15 @@
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass
-from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple
 
 import torch
 from greenlet import getcurrent, greenlet
-from torch import Tensor, nn
+from torch import Tensor
 from transformers import AttentionInterface, AttentionMaskInterface
-from transformers.pytorch_utils import Conv1D
 
-from apportion.backends.local.linear import Linear
+from apportion.backends.local.linear import Linear, multiply_with
 from apportion.backends.local.runner import Working
 
 IMPLEMENTATION = "apportion"
@@ -45,14 +43,7 @@ class Layers:
         shared = {id(tensor): tensor for tensor in chain(model.parameters(), model.buffers())}
         self.body = deepcopy(model.get_decoder(), shared)
         self.body.set_attn_implementation(IMPLEMENTATION)
-        for module in self.body.modules():
-            kind = type(module)
-            if kind is Conv1D:
-                # GPT-2 stores its weights transposed, which makes products of one row slow.
-                module.weight.data = module.weight.T.contiguous().T
-                module.forward = partial(_multiply, linear(module.weight.T, module.bias))
-            elif kind is nn.Linear:
-                module.forward = partial(_multiply, linear(module.weight, module.bias))
+        multiply_with(self.body, linear)
 
     def run(self, embeddings: Tensor, positions: Tensor, attend: Callable[[Call], Tensor]) -> Working[Tensor]:
         """Each token's final state. `attend` returns a tensor of the queries' size."""
@@ -70,10 +61,6 @@ class Layers:
             yield []
         states: Tensor = step.last_hidden_state[0]
         return states
-
-
-def _multiply(linear: Linear, rows: Tensor) -> Tensor:
-    return linear(rows.flatten(0, -2)).view(*rows.shape[:-1], len(linear.weight))
 
 
 def _hand_over(

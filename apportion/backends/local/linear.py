@@ -1,11 +1,13 @@
 """Matrix products, which are nine tenths of the work, in the layouts and libraries that do them quickest."""
 
+from functools import partial
 from math import gcd
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from transformers.pytorch_utils import Conv1D
 
 # Up to this many rows, BLAS is quicker at writing a product by column: by half for 4 rows, a fifth for 256.
 COLUMN_ROWS = 768
@@ -49,19 +51,17 @@ class OneDnnLinear(Linear):
     wide = __call__
 
 
-class _OneDnn(nn.Module):
-    def __init__(self, linear: nn.Linear) -> None:
-        super().__init__()
-        self.weight, self.bias = linear.weight, linear.bias
+def multiply_with(model: Any, linear: type[Linear]) -> None:
+    """In each of a transformers model's linear layers."""
+    for module in model.modules():
+        kind = type(module)
+        if kind is Conv1D:
+            # GPT-2 stores its weights transposed, which makes products of one row slow.
+            module.weight.data = module.weight.T.contiguous().T
+            module.forward = partial(_multiply, linear(module.weight.T, module.bias))
+        elif kind is nn.Linear:
+            module.forward = partial(_multiply, linear(module.weight, module.bias))
 
-    def forward(self, rows: Tensor) -> Tensor:
-        return OneDnnLinear(self.weight, self.bias)(rows.reshape(-1, rows.shape[-1])).view(
-            *rows.shape[:-1], -1
-        )
 
-
-def multiply_with_onednn(model: nn.Module) -> None:
-    """For a model that transformers runs as it is."""
-    for name, module in list(model.named_modules()):
-        if type(module) is nn.Linear:
-            model.set_submodule(name, _OneDnn(module))
+def _multiply(linear: Linear, rows: Tensor) -> Tensor:
+    return linear(rows.flatten(0, -2)).view(*rows.shape[:-1], len(linear.weight))
