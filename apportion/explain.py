@@ -3,6 +3,7 @@
 from typing import Any
 
 from apportion.backends.loading import exclusive
+from apportion.backends.reuse import openings_recur
 from apportion.catalog import Catalog
 from apportion.games.ledger import Ledger
 from apportion.method import conclude, record_method
@@ -30,7 +31,7 @@ def explain(request: dict[str, Any], catalog: Catalog | None = None) -> Result:
 def run(plan: Plan, ledger: Ledger) -> Result:
     """Carry out a plan, going on from whatever the ledger already holds."""
     settings = plan.config.explanation
-    with exclusive(plan.declaration):
+    with exclusive(plan.declaration), openings_recur(settings.share_opening):
         evaluator = _played(plan, ledger)
         estimate = conclude(ledger)
         if settings.curves:

@@ -2,8 +2,8 @@
 
 OMP_NUM_THREADS=1 python -m bench.families [NAME ...]
 
-A model has one or two of its layers, and its vocabulary is cut in proportion, so that the output head keeps its
-share of the work. Times are the processor's. Mixtral's one layer takes 6 GB.
+A model has one or two of its layers, and its vocabulary is cut in proportion, so that the output head
+keeps its share of the work. Times are the processor's. Mixtral's one layer takes 6 GB.
 """
 
 import argparse
@@ -44,8 +44,7 @@ def build(name):
         model = transformers.AutoModelForCausalLM.from_config(config).eval().requires_grad_(False)
     torch.manual_seed(0)
     for key, parameter in model.named_parameters():
-        if "norm" not in key:
-            parameter.uniform_(-0.03, 0.03)
+        parameter.fill_(1) if key.endswith("norm.weight") else parameter.uniform_(-0.03, 0.03)
     return model
 
 
@@ -72,7 +71,7 @@ def race(name, prompts, answer, sample):
         payoffs, seconds = timed(ours)
     ratio, error = np.mean(times) * len(prompts) / seconds, np.abs(np.subtract(payoffs, expected)).max()
     print(
-        f"{name}: width {model.config.hidden_size}, {ratio:.1f}x, largest payoff error {error:.1e}",
+        f"{name}: width {model.config.hidden_size}, {ratio:.1f}x, payoffs within {error:.1e}",
         flush=True,
     )
 

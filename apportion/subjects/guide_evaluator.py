@@ -101,6 +101,8 @@ class GuideEvaluator(Evaluator[LanguageModel]):
             if self._may_freeze:
                 self.count_usage()
             for chunk in self._guide.score(coalitions[rows]):
+                if self._may_freeze:
+                    self.count_usage()
                 yield [
                     (rows[at], Output(logprobs=[np.bincount(bins, first, len(offsets)).tolist(), *others]))
                     for at, (first, *others) in ((at, scores.logprobs) for at, scores in chunk)

@@ -55,6 +55,12 @@ def test_a_family_that_nobody_listed_is_served(refusal):
     assert refusal(new_model("gpt_neox", SHAPE | {"intermediate_size": 48})) is None
 
 
+def test_a_step_after_the_head_that_is_no_scale_or_cap_is_noticed(refusal):
+    model = new_model(*TREE["llama"])
+    model.register_forward_hook(lambda _, args, output: type(output)(logits=output.logits.roll(1, dims=2)))
+    assert "other logits" in refusal(model)
+
+
 def test_an_unknown_argument_of_attention_is_not_ignored(refusal):
     model = new_model(*TREE["llama"])
     model.model.layers[1].self_attn.register_forward_pre_hook(
@@ -67,7 +73,7 @@ def test_an_unknown_argument_of_attention_is_not_ignored(refusal):
     ("change", "cause"),
     [
         (lambda positions: torch.arange(positions.shape[1])[None], "positions that it is given"),
-        (lambda positions: positions / (1 + (positions.max() > CONTEXT // 2)), "other logits"),
+        (lambda positions: positions / (1 + (positions.max() > CONTEXT // 2)), "length of the sequence"),
     ],
 )
 def test_positions_that_depend_on_the_rest_of_a_pass_are_noticed(refusal, change, cause):

@@ -12,8 +12,14 @@ from apportion.backends.local import shelf
 from apportion.backends.local.model import LocalModel
 from apportion.backends.marks import mark
 from apportion.backends.reuse import on_behalf_of, openings_recur
+from apportion.catalog import Catalog
+from apportion.explain import run
+from apportion.games.ledger import Ledger
 from apportion.games.toolbox.subsets import all_coalitions
+from apportion.plan import make_plan
 from apportion.prompts.conversation import Conversation, Message
+from apportion.schema.parsing import parse
+from apportion.schema.request import Request
 from tests.backends.test_guide import logprobs
 from tests.backends.test_local_model import CRAMPED, check_scores, ids
 from tests.backends.tiny_models import save_model
@@ -99,6 +105,24 @@ def test_nothing_that_one_tenant_sent_saves_another_a_token(saved):
         list(guide.score(all_coalitions(1)))
     assert score(model, prompts, "bob")[1] == cold
     assert score(model, prompts, "ada")[1] < cold / 3
+
+
+def test_jobs_that_share_an_opening_record_what_they_computed_and_keep_their_values(saved):
+    def job(question, share):
+        turns = [("system", "".join(RULES)), ("user", question), ("assistant", "Yes.")]
+        request = {
+            "snapshot": {"messages": [{"role": role, "content": text} for role, text in turns]},
+            "config": {"explanation": {"players": "sentences", "estimator": "exact", "share_opening": share}},
+        }
+        ledger = Ledger()
+        result = run(make_plan(parse(Request, request), Catalog(models=[saved[1].model_dump()])), ledger)
+        return result.values, ledger.usage
+
+    job("Why?", True)
+    (shared, little), (alone, much) = job("How?", True), job("How?", False)
+    assert shared == pytest.approx(alone, abs=1e-5)
+    assert little["prompt_tokens"] == much["prompt_tokens"]
+    assert little["computed_tokens"] < much["computed_tokens"] - 2 * len("".join(RULES))
 
 
 def test_an_idle_worker_lets_go_of_keys(monkeypatch):

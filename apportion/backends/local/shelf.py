@@ -1,7 +1,7 @@
 """Where keys wait between calls."""
 
 from collections.abc import Callable, Hashable
-from threading import Lock, Timer
+from threading import RLock, Timer
 from typing import Generic, TypeVar
 
 from cachetools import TTLCache
@@ -17,7 +17,8 @@ class Shelf(Generic[T]):
 
     def __init__(self, room: int, size: Callable[[T], int] | None = None) -> None:
         self._items: TTLCache[Hashable, T] = TTLCache(room, KEPT_SECONDS, getsizeof=size)
-        self._lock = Lock()
+        # The garbage collector may close a stream, which puts its keys here, in the middle of any call.
+        self._lock = RLock()
         self._sweeping = False
 
     def take(self, name: Hashable) -> T | None:

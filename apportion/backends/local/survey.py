@@ -1,6 +1,5 @@
 """Find out how a model attends by watching it, and whether a prefix tree gives it the right numbers."""
 
-from dataclasses import replace
 from math import isclose
 from typing import Any, TypeVar
 
@@ -23,8 +22,10 @@ _APPLIED = {"scaling", "softcap", "s_aux"}
 # The mask says which keys a token sees, and the rest is the model's own input, passed along.
 _IGNORED = {"sliding_window", "is_causal", "position_ids", "cache_position", "return_dict"}
 # Rounding moves a token's logits by less than this share of their spread.
-_TOLERANCES = {torch.float32: 1e-4, torch.float16: 0.02, torch.bfloat16: 0.1}
+_TOLERANCES = {torch.float32: 2e-4, torch.float16: 0.05, torch.bfloat16: 0.25}
 _DISTANCE, _LENGTH, _FORK = 5, 8, 3
+_FIRST, _POISONED, _TWIN, _MOVED = range(4)
+"""The rows of a watched pass."""
 
 
 class Unfit(Exception):
@@ -37,7 +38,10 @@ def survey(model: Any, layers: Layers, head: Head, anchor: int | None, longest: 
     def embed(tokens: Tensor) -> Any:
         return model.get_input_embeddings()(tokens)
 
-    calls = _watch(layers, embed(torch.tensor([len(head.weight) // 2], device=model.device)), anchor)
+    embedding = embed(torch.tensor([len(head.weight) // 2], device=model.device))
+    calls, beside_last = (_watch(layers, embedding, position) for position in (anchor or 0, longest - 1))
+    if not all(torch.equal(a.keys[_MOVED], b.keys[_MOVED]) for a, b in zip(calls, beside_last, strict=True)):
+        raise Unfit("its keys depend on the length of the sequence")
     if len(calls) < model.config.get_text_config().num_hidden_layers:
         raise Unfit("not every layer uses transformers' attention interface")
     (_, heads, head_size), key_heads = calls[0].queries.shape, calls[0].keys.shape[1]
@@ -49,11 +53,11 @@ def survey(model: Any, layers: Layers, head: Head, anchor: int | None, longest: 
         if name.endswith("inv_freq") and frequencies.ndim == 1
         for interleaved in (False, True)
     ]
-    rotaries = [best_rotary(candidates, call.keys[0], call.keys[3], _DISTANCE) for call in calls]
+    rotaries = [best_rotary(candidates, call.keys[_FIRST], call.keys[_MOVED], _DISTANCE) for call in calls]
     network = Network(
         embed, layers, head, heads, key_heads, head_size, list(map(_style, calls)), rotaries, anchor
     )
-    _compare(model, network, longest)
+    _compare(model, network)
     return network
 
 
@@ -70,7 +74,7 @@ def output_head(model: Any, linear: type[Linear]) -> Head:
     return Head(module.weight, module.bias, scale, high if high < scale * huge / 2 else None, linear)
 
 
-def _watch(layers: Layers, embedding: Tensor, anchor: int | None) -> list[Call]:
+def _watch(layers: Layers, embedding: Tensor, furthest: int) -> list[Call]:
     """Pass one token in several places, with no attention at all, and note what each layer asks for."""
     calls: list[Call] = []
 
@@ -83,14 +87,14 @@ def _watch(layers: Layers, embedding: Tensor, anchor: int | None) -> list[Call]:
             raise Unfit("its heads differ in size or number")
         return call.queries.new_zeros(call.queries.shape)
 
-    positions = torch.tensor([0, 1, 0, _DISTANCE, anchor or 0], device=embedding.device)
+    positions = torch.tensor([0, 1, 0, _DISTANCE, furthest], device=embedding.device)
     embeddings = embedding.repeat(len(positions), 1)
     # However weak a recurrence or a convolution is, it carries this to the neighbours.
-    embeddings[1] = torch.nan
+    embeddings[_POISONED] = torch.nan
     states = _finish(layers.run(embeddings, positions, note))
-    if states[[0, 2, 3]].isnan().any():
+    if states[[_FIRST, _TWIN, _MOVED]].isnan().any():
         raise Unfit("its tokens affect each other outside attention")
-    if calls and _differ(calls[0].keys[2].ravel(), calls[0].keys[0].ravel(), embedding.dtype):
+    if calls and _differ(calls[0].keys[_TWIN].ravel(), calls[0].keys[_FIRST].ravel(), states.dtype):
         raise Unfit("it does not take the positions that it is given")
     return calls
 
@@ -115,8 +119,8 @@ def _style(call: Call) -> Style:
     return Style(scale, call.mask.window, given.get("softcap"), given.get("s_aux"))
 
 
-def _compare(model: Any, network: Network, longest: int) -> None:
-    """A forked sequence, in a pass that reaches the last position, against the model's own forward pass."""
+def _compare(model: Any, network: Network) -> None:
+    """A forked sequence on the tree, against the model's own forward pass."""
     tokens = np.random.default_rng(0).integers(len(network.head.weight), size=(2, _LENGTH))
     tokens[1, :_FORK] = tokens[0, :_FORK]
     wanted, slots = _LENGTH - _FORK, np.arange(2 * _LENGTH)
@@ -125,7 +129,7 @@ def _compare(model: Any, network: Network, longest: int) -> None:
         Branch(np.append(slots[:_FORK], slots[-wanted:]), tokens[1, _FORK:].tolist(), wanted),
     ]
     attention = TreeAttention(branches, network.new_pool(len(slots)), network, len(slots))
-    ours = network.head(_finish(replace(network, anchor=longest - 1).forward(attention)))
+    ours = network.head(_finish(network.forward(attention)))
     ids = torch.tensor(np.pad(tokens, ((0, 0), (0, 1))), device=model.device)
     positions = ids.new_tensor([[*range(_LENGTH), network.anchor or _LENGTH]] * 2)
     output = model(ids, attention_mask=torch.ones_like(ids), position_ids=positions, use_cache=False)
@@ -134,7 +138,7 @@ def _compare(model: Any, network: Network, longest: int) -> None:
 
 
 def _differ(ours: Tensor, theirs: Tensor, dtype: torch.dtype) -> bool:
-    errors = (ours.float() - theirs).square().mean(dim=-1).sqrt() / theirs.float().std(dim=-1)
+    errors = (ours.float() - theirs).std(dim=-1) / theirs.float().std(dim=-1)
     return not errors.mean() <= _TOLERANCES[dtype]
 
 

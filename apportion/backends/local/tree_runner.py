@@ -139,9 +139,11 @@ class TreeRunner:
     @contextmanager
     def _tree(self) -> Iterator[Tree]:
         """Calls that overlap get a tree each. One is kept, with its trunk, for its tenant's next call."""
-        tree = self._idle.take(reuse.owner.get()) or Tree(self.network, self.tuning, self._openings)
+        tree = self._idle.take("tree")
+        if tree is None or tree.owner != reuse.owner.get():
+            tree = Tree(self.network, self.tuning, self._openings)
         try:
             yield tree
         finally:
             tree.finish()
-            self._idle.put(tree.owner, tree)
+            self._idle.put("tree", tree)
