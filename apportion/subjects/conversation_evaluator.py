@@ -131,6 +131,10 @@ class ConversationEvaluator(Evaluator[LanguageModel]):
                 rows, outputs = zip(*found[start : start + step], strict=True)
                 yield Chunk(rows, payoffs(outputs), outputs)
 
+    def prepare(self) -> None:
+        _ = self.model, self.payoffs
+        self._calls.check_context(self.game.valuation.needs)
+
     def finish(self) -> None:
         if count := self._settings.noise_repeats:
             needs = self.game.valuation.needs
@@ -214,7 +218,7 @@ class ConversationEvaluator(Evaluator[LanguageModel]):
         inherited = self.ledger.get(facts.INHERITED) or {}
         keys = pack(coalitions)
         yield [(row, inherited[key.hex()]) for row, key in enumerate(keys) if key.hex() in inherited]
-        rows = [row for row in self._in_order(coalitions) if keys[row].hex() not in inherited]
+        rows = [row for row in self.in_order(coalitions) if keys[row].hex() not in inherited]
         messages = len(self.game.prompt.messages)
         size = characters(self.game.prompt) + _CHARACTERS_PER_MESSAGE * messages
         step = max(min(64, _MESSAGES_AT_ONCE // messages), _CHARACTERS_IN_MEMORY // size, 1)
@@ -222,7 +226,7 @@ class ConversationEvaluator(Evaluator[LanguageModel]):
             window = rows[start : start + step]
             yield from self._distinct_prompts(window, self._renderer.render(coalitions[window]))
 
-    def _in_order(self, coalitions: Coalitions) -> list[int]:
+    def in_order(self, coalitions: Coalitions) -> list[int]:
         """The rows, so that neighbours share their longest prefixes.
 
         The full prompt is first: if it is too long for the model, the job fails before anything else is paid.

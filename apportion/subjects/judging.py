@@ -48,13 +48,16 @@ class Judge(ModelUser[LanguageModel]):
         verdicts = {reply: facts.verdict(question, reply) for reply in replies}
         if new := [reply for reply, fact in verdicts.items() if fact not in self.ledger]:
             with exclusive(self.declaration), keeping():
-                self._job.record_identity(facts.JUDGE, self.identity())
+                self.sign_in()
                 for chunk in self.counted(
                     self._ask([_prompt(question, reply, self.declaration) for reply in new])
                 ):
                     for index, output in chunk:
                         self.ledger.once(verdicts[new[index]], output.copy)
         return [self._chance_of_yes(self.ledger[verdicts[reply]]) for reply in replies]
+
+    def sign_in(self) -> None:
+        self._job.record_identity(facts.JUDGE, self.identity())
 
     def _ask(self, prompts: list[Conversation]) -> Stream[Output]:
         if Ability.SCORE in self.declaration.abilities:
@@ -81,11 +84,21 @@ class JudgedEvaluator(ConversationEvaluator):
         self, game: ConversationGame, declaration: Declaration, ledger: Ledger, judge: Declaration
     ) -> None:
         super().__init__(game, declaration, ledger)
-        self.judge = Judge(judge, self)
+        self.judge = self._judge = Judge(judge, self)
+
+    def prepare(self) -> None:
+        super().prepare()
+        with exclusive(self._judge.declaration):
+            self._judge.sign_in()
+
+    def adopt(self, copy: Ledger) -> Sequence[float]:
+        """Of two verdicts on one reply, the ledger's first stands."""
+        self._judge.ledger.add_facts(copy.part(facts.JUDGE_PART))
+        return self.payoffs(list(copy.outputs.values()))
 
     def _outputs(self, coalitions: Coalitions) -> Stream[Output]:
         saved, replies = self.ledger.part(facts.JUDGE_PART), [facts.reply(key) for key in pack(coalitions)]
-        rows = self._in_order(coalitions)
+        rows = self.in_order(coalitions)
         for start in range(0, len(rows), _JUDGED_AT_ONCE):
             window = rows[start : start + _JUDGED_AT_ONCE]
             missing = [row for row in window if replies[row] not in saved]

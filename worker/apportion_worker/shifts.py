@@ -19,6 +19,7 @@ from apportion_store.queue.attempts import Attempt, claim
 from apportion_store.queue.dispatch import dispatch
 from apportion_store.queue.line import anyone_waits
 from apportion_store.queue.shares import Share, find_share
+from apportion_worker.crew import Crew
 from apportion_worker.helper import Helper
 from apportion_worker.shift import Shift
 
@@ -97,7 +98,8 @@ class Shifts:
             return
         self._attempts.add(attempt)
         try:
-            Shift(attempt, list(self._queues), self._stop, step_aside).work()
+            crew = Crew(attempt, self._queues[attempt.job.queue])
+            Shift(attempt, list(self._queues), self._stop, step_aside, crew).work()
         finally:
             self._attempts.remove(attempt)
         self._dispatch(attempt.job.queue)
