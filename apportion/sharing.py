@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from apportion import facts
+from apportion.backends.reuse import openings_recur
 from apportion.games.driver import Game, evaluate
 from apportion.games.ledger import Ledger
 from apportion.plan import Plan
@@ -65,7 +66,8 @@ class Understudy:
             if isinstance(self.evaluator, GuideEvaluator):
                 # The first coalition freezes the keys.
                 list(self.evaluator.play(np.zeros((1, self.plan.task.n), dtype=bool)))
+        self.evaluator.ledger.checkpoint()
 
     def play(self, keys: list[bytes]) -> None:
-        with self.evaluator.turn():
+        with self.evaluator.turn(), openings_recur(self.plan.config.explanation.share_opening):
             evaluate(self.evaluator.play, keys, self.plan.task.n, self.evaluator.ledger)
