@@ -6,7 +6,7 @@ like any other text, and then loses the regions or stretches of the absent playe
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from itertools import count
 
 import numpy as np
@@ -14,7 +14,7 @@ import numpy as np
 from apportion.games.estimator import Coalitions
 from apportion.media.files import Cut
 from apportion.prompts.absence import Mark, Renderer
-from apportion.prompts.conversation import Conversation, Medium, Message, Part, Text
+from apportion.prompts.conversation import Conversation, Medium, Message, Text
 from apportion.prompts.players import Player, Span, media_of
 
 _FIRST_SURROGATE = 0xD800
@@ -55,31 +55,33 @@ class MediaRenderer:
         present = np.zeros((len(coalitions), len(self._owners)), bool)
         for column, owners in enumerate(self._owners):
             present[:, column] = coalitions[:, owners].any(axis=1)
-        return [
-            self._restored(
-                text, {n: [cut for i, cut in cuts if not row[i]] for n, cuts in self._cuts.items()}
-            )
-            for text, row in zip(self._text.render(present), coalitions, strict=True)
-        ]
+        texts = self._text.render(present)
+        return [_restored(text, self._shown(row)) for text, row in zip(texts, coalitions, strict=True)]
 
     def marked(self, mark: Mark) -> Conversation:
-        return self._restored(self._text.marked(self._by_owner(mark)), {})
+        return self._with_marks(self._text.marked, mark)
 
     def marked_absent(self, mark: Mark) -> Conversation:
-        return self._restored(self._text.marked_absent(self._by_owner(mark)), {})
+        return self._with_marks(self._text.marked_absent, mark)
 
-    def _by_owner(self, mark: Mark) -> Mark:
+    def _with_marks(self, render: Callable[[Mark], Conversation], mark: Mark) -> Conversation:
         """A medium that is cut has no one owner, so it counts as fixed."""
+        media = list(self._media)
 
         def by_owner(column: int, text: str) -> str:
-            return mark(self._owners[column][0], text) if column < self._marked else text
+            if column >= self._marked:
+                return text
+            owner, pieces = self._owners[column][0], STAND_IN.split(text)
+            # A mark beside a medium would be a text part, and a template writes those otherwise.
+            for number in (ord(one) - _FIRST_SURROGATE for one in pieces[1::2]):
+                media[number] = media[number]._replace(text=mark(owner, media[number].text))
+            return "".join(one if at % 2 or not one else mark(owner, one) for at, one in enumerate(pieces))
 
-        return by_owner
+        return _restored(render(by_owner), media)
 
-    def _restored(self, conversation: Conversation, hidden: Mapping[int, Sequence[Cut]]) -> Conversation:
-        media = [one._replace(hidden=tuple(hidden.get(n, ()))) for n, one in enumerate(self._media)]
-        messages = (one._replace(parts=_parts(one.content, media)) for one in conversation.messages)
-        return conversation._replace(messages=tuple(messages))
+    def _shown(self, present: Coalitions) -> list[Medium]:
+        hidden = ([cut for i, cut in self._cuts[n] if not present[i]] for n in range(len(self._media)))
+        return [one._replace(hidden=tuple(cuts)) for one, cuts in zip(self._media, hidden, strict=True)]
 
 
 def with_stand_ins(conversation: Conversation) -> Conversation:
@@ -93,8 +95,10 @@ def with_stand_ins(conversation: Conversation) -> Conversation:
     return conversation._replace(messages=tuple(map(as_text, conversation.messages)))
 
 
-def _parts(text: str, media: Sequence[Medium]) -> tuple[Part, ...]:
-    """The inverse, for one message. `media` are those of its conversation."""
-    pieces = enumerate(STAND_IN.split(text))
-    parts = [media[ord(one) - _FIRST_SURROGATE] if at % 2 else Text(one) for at, one in pieces if one]
-    return tuple(parts or [Text("")])
+def _restored(conversation: Conversation, media: Sequence[Medium]) -> Conversation:
+    def with_media(message: Message) -> Message:
+        pieces = enumerate(STAND_IN.split(message.content))
+        parts = [media[ord(one) - _FIRST_SURROGATE] if at % 2 else Text(one) for at, one in pieces if one]
+        return message._replace(parts=tuple(parts or [Text("")]))
+
+    return conversation._replace(messages=tuple(map(with_media, conversation.messages)))

@@ -28,12 +28,7 @@ def media_players(outline: Outline, sources: Collection[Source], side: int) -> l
 
 def media_parts(outline: Outline, player: Player) -> list[Player]:
     """The next level in the media that a player holds. Beside anything else, an image is still one part."""
-    held = [
-        (whole, span)
-        for whole in outline.media
-        for span in player.spans
-        if span.source == whole.source and span.start <= whole.start < span.end
-    ]
+    held = [(whole, span) for whole in outline.media for span in player.spans if span.holds(whole)]
     alone = len(player.spans) == 1 and player.spans[0].end - player.spans[0].start == 1
     return [
         Player((part,), document=player.document)

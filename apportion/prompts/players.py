@@ -46,6 +46,9 @@ class Span(NamedTuple):
     def cut(self) -> Cut | None:
         return self.region or self.seconds
 
+    def holds(self, other: "Span") -> bool:
+        return self.source == other.source and self.start <= other.start and other.end <= self.end
+
     def uncut(self) -> "Span":
         return self._replace(region=None, seconds=None)
 
@@ -160,7 +163,7 @@ def _worded(text: str, span: Span, media: Mapping[Span, str]) -> str:
     """A span's text, with words for the media in it."""
     pieces, reached = [], span.start
     for place, name in media.items():
-        if place.source == span.source and span.start <= place.start < span.end:
+        if span.holds(place):
             pieces += [text[reached : place.start], f"[{name}{_cut_in_words(span)}]"]
             reached = place.end
     return "".join(pieces) + text[reached : span.end]

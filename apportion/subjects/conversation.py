@@ -4,6 +4,7 @@ import hashlib
 import json
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import chain
 
@@ -13,7 +14,7 @@ from apportion.answers.calls import tool_names
 from apportion.answers.explained import part_to_score
 from apportion.answers.visible import has_text_beside_calls
 from apportion.backends.declarations import Ability, Declaration, TemplatedModel
-from apportion.budgets import Pricing, may_be_guided
+from apportion.budgets import Pricing
 from apportion.catalog import Catalog
 from apportion.errors import RequestError
 from apportion.games.ledger import Ledger
@@ -32,13 +33,14 @@ from apportion.subjects.conversation_evaluator import ConversationEvaluator, Con
 from apportion.subjects.cut_prompts import probes
 from apportion.subjects.judging import JudgedEvaluator, judging_cost
 from apportion.subjects.media import (
-    budget_for_cuts,
+    MOST_UNGUIDED,
+    blind_spots,
     check_files,
     check_senses,
     media_tokens,
     played_whole,
     transcript_tokens,
-    uncut,
+    unguided_budget,
 )
 from apportion.subjects.pricing import BYTES_PER_TOKEN, price
 from apportion.values.registry import WEIGHTED_SUM, Valuation
@@ -92,9 +94,9 @@ class ConversationSubject(Subject):
             "citations": scores if asked.citations is None else asked.citations,
             "noise_repeats": self._noise_repeats(valuation),
         }
-        self._guidable = uncut(prompt, players)
-        if self._guidable != prompt and not may_be_guided(asked, self.prompt_tokens):
-            resolved["budget"] = budget_for_cuts(asked, len(players), catalog.limits)
+        self._blind_spots = blind_spots(prompt, players, self.declaration)
+        if self._unguided:
+            resolved["budget"] = unguided_budget(asked, len(players), catalog.limits)
         generation = self.config.generation.model_copy(
             update={"max_new_tokens": self._max_new_tokens(prompt)}
         )
@@ -122,7 +124,11 @@ class ConversationSubject(Subject):
 
     @property
     def prompt_tokens(self) -> float:
-        return self._prompt_tokens(self._guidable)
+        return 0 if self._unguided else self._prompt_tokens(self.game.prompt)
+
+    @property
+    def _unguided(self) -> bool:
+        return self._blind_spots > 0 and len(self.labels) - self._blind_spots <= MOST_UNGUIDED
 
     @cached_property
     def pricing(self) -> Pricing:
@@ -130,7 +136,8 @@ class ConversationSubject(Subject):
         answers = self.game.valuation.scored(self._explained) or [self._explained.text]
         documents = [-1 - n if one.document is None else one.document for n, one in enumerate(self.labels)]
         lengths = sum(_tokens(answer) or new_tokens for answer in answers)
-        return price(self.game, self.declaration, lengths, np.array(documents))
+        pricing = price(self.game, self.declaration, lengths, np.array(documents))
+        return replace(pricing, faithful=False) if self._blind_spots else pricing
 
     def cost(self, evaluations: int, passes: float | None = None) -> Cost:
         game, new_tokens = self.game, self.config.generation.max_new_tokens or 0

@@ -9,13 +9,15 @@ from apportion.errors import RequestError
 from apportion.media.audio import AudioFile
 from apportion.media.images import ImageFile
 from apportion.prompts.conversation import Conversation, Medium, Message
-from apportion.prompts.players import Player, media_of
+from apportion.prompts.players import Player, Span, media_of
 from apportion.schema.config import Budget, Explanation
 
 _VERBS = {"image": "see images", "audio": "hear audio"}
 _EXAMPLES = {"image": "HuggingFaceTB/SmolVLM-256M-Instruct", "audio": "openai/whisper-small"}
-# Each coalition of regions or stretches is another file to encode, and shares little with the others.
-_CUT_PER_PLAYER, _CUT_LEAST = 4, 16
+MOST_UNGUIDED = 48
+"""With up to this many other players, a guide that is blind to the media does more harm than good."""
+# Media make a prompt dear, and each coalition of regions or stretches is another file to encode.
+_PER_PLAYER, _LEAST_EVALUATIONS = 4, 16
 _SPOKEN_TOKENS_PER_SECOND = 7
 
 
@@ -88,21 +90,20 @@ def played_whole(prompt: Conversation, players: Sequence[Player]) -> list[Medium
     return [medium for span, medium in media_of(prompt).items() if span in spans]
 
 
-def uncut(prompt: Conversation, players: Sequence[Player]) -> Conversation:
-    """Without the media that the players divide. No guide knows what a region or a stretch holds."""
-    if not (spans := {span.uncut() for player in players for span in player.spans if span.cut}):
-        return prompt
-    cut = {medium for span, medium in media_of(prompt).items() if span in spans}
-    messages = (
-        one._replace(parts=tuple(part for part in one.parts if part not in cut)) for one in prompt.messages
-    )
-    return prompt._replace(messages=tuple(messages))
+def blind_spots(prompt: Conversation, players: Sequence[Player], declaration: Declaration) -> int:
+    """How many players hold what no guide can see: a region, a stretch, or a file that has no frozen keys."""
+    places = media_of(prompt)
+
+    def is_blind(span: Span) -> bool:
+        return bool(span.cut) or (not declaration.senses.images_like_text and any(map(span.holds, places)))
+
+    return sum(any(map(is_blind, player.spans)) for player in players) if places else 0
 
 
-def budget_for_cuts(asked: Explanation, n: int, limits: Limits) -> Budget:
+def unguided_budget(asked: Explanation, n: int, limits: Limits) -> Budget:
     if asked.budget != Budget() or asked.estimator == "exact":
         return asked.budget
-    return Budget(evaluations=min(max(_CUT_PER_PLAYER * n, _CUT_LEAST), limits.evaluations))
+    return Budget(evaluations=min(max(_PER_PLAYER * n, _LEAST_EVALUATIONS), limits.evaluations))
 
 
 def _seconds(prompt: Conversation) -> float:

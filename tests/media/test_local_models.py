@@ -10,6 +10,7 @@ from apportion import Catalog, explain
 from apportion.backends.declarations import TransformersModel
 from apportion.backends.loading import load
 from apportion.backends.local import pictures
+from apportion.backends.marks import mark
 from apportion.media.images import ImageFile
 from apportion.prompts.conversation import Conversation, Medium, Message, Text
 from tests.engine.builders import assistant, chat, plan, refusal
@@ -136,6 +137,21 @@ def test_a_users_placeholder_is_text(seeing):
     ours = load(seeing["llava"][0])
     spelt, shown = scores(ours, [prompt_of(noise(0), "<image>"), prompt_of(noise(0), noise(0))])
     assert np.abs(spelt - shown).max() > 1e-3
+
+
+def test_frozen_keys_guide_a_job_with_whole_images(seeing):
+    declaration = seeing["llava"][0]
+    request = chat(
+        showing("One. Two.", image(noise(4)), "Three. Four.", image(noise(5)), QUESTION),
+        assistant(ANSWER),
+        backend={},
+    )
+    game, ours = plan(request, Catalog(models=[declaration])).subject.game, load(declaration)
+    ends = np.array([[True] * 6, [False] * 6])
+    guide = ours.guide(game.renderer.marked(mark), [ANSWER])
+    guessed = np.array([one.logprobs[0] for one in in_order(guide.score(ends))])
+    assert guessed[0] == pytest.approx(scores(ours, game.renderer.render(ends))[0], abs=1e-4)
+    assert explain(request, Catalog(models=[declaration])).audit.guide.kind == "frozen_keys"
 
 
 def test_whisper_scores_as_transformers_does_with_silence_for_absent_stretches(tmp_path):

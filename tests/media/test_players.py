@@ -192,3 +192,11 @@ def test_two_images_are_two_prompts():
     first, second = (plan(chat(showing(image(noise(seed)), QUESTION))).subject for seed in (0, 1))
     assert first.labels == second.labels
     assert first.fingerprint != second.fingerprint
+
+
+def test_no_guide_plays_where_it_is_blind_to_the_media_and_the_text_is_short():
+    large = image(drawing((1000, 750)))
+    zoomed = plan(chat(showing(large, large, "One. Two. Three. Four.", QUESTION), zoom=1))
+    for game, n, evaluations in ((zoomed, 6, 24), (zoomed.zoom, 5, 20)):
+        assert (game.task.n, game.task.budget, game.guide_evaluations) == (n, evaluations, 0)
+    assert plan(chat(showing(large, "Some more words here. " * 60, QUESTION))).guide_evaluations

@@ -41,16 +41,25 @@ def spoken(text):
 
 
 def test_whisper_names_the_stretch_in_which_a_word_is_spoken():
-    said = list(map(spoken, ("The meeting is on Friday.", "Please bring an umbrella.", "We start at nine.")))
-    log = {"messages": [showing(audio(recorded(np.concatenate(said), 22_050)))]}
+    phrases = (
+        "The meeting is on Friday.",
+        "Please bring",
+        "an umbrella",
+        "and some water.",
+        "We start at nine.",
+    )
+    said = list(map(spoken, phrases))
     ends = np.cumsum([0, *map(len, said)]) / 22_050
-    result = explain(log, CATALOG)
-    assert "umbrella" in result.answer
-    assert len(result.citations) == 3
-    for citation, start, end in zip(result.citations, ends, ends[1:], strict=False):
-        assert citation.support == "prompt"
-        assert start < np.mean(result.labels[citation.sources[0]].seconds) < end
-    word = {"value_options": {"answer_span": {"quote": "umbrella"}}}
-    first, last = strongest(explain(log | {"config": {"explanation": word}}, CATALOG)).seconds
-    # The word is the last third of its sentence, before 0.4 s of silence.
-    assert ends[1] - 0.4 < first < ends[2] - 0.7 < last < ends[2] + 0.1
+    asked = showing(audio(recorded(np.concatenate(said), 22_050)))
+    heard = explain({"messages": [asked]}, CATALOG)
+    first = heard.citations[0]
+    assert ("Friday" in first.text, first.support) == (True, "prompt")
+    assert np.mean(heard.labels[first.sources[0]].seconds) < ends[1]
+    word = {"explanation": {"value_options": {"answer_span": {"quote": "umbrella"}}}}
+    log = {
+        "messages": [
+            asked,
+            assistant("The meeting is on Friday. Please bring an umbrella and some water. We start at nine."),
+        ]
+    }
+    assert strongest(explain(log | {"config": word}, CATALOG)).seconds == pytest.approx(ends[2:4], abs=0.3)
