@@ -11,6 +11,7 @@ from apportion.backends.declarations import TransformersModel
 from apportion.backends.loading import load
 from apportion.backends.local import pictures
 from apportion.backends.marks import mark
+from apportion.backends.reuse import on_behalf_of
 from apportion.media.images import ImageFile
 from apportion.prompts.conversation import Conversation, Medium, Message, Text
 from tests.engine.builders import assistant, chat, plan, refusal
@@ -131,6 +132,10 @@ def test_a_job_encodes_each_distinct_tile_once(seeing, monkeypatch):
     assert (cut.evaluations, len(encoded)) == (64, 5 + 1 + 14)
     assert (cut.base_value, cut.grand_value) == pytest.approx((whole.base_value, whole.grand_value), abs=1e-5)
     assert len(cut.citations[0].values) == 6
+    # Or its time would show a tenant which images another has sent.
+    with on_behalf_of("another"):
+        scores(load(declaration), [prompt_of(noise(3, (50, 50)))])
+    assert len(encoded) == 20 + 5
 
 
 def test_a_users_placeholder_is_text(seeing):

@@ -28,7 +28,8 @@ def print_result(result: dict[str, Any]) -> None:
     console.print(_strongest(result, largest))
     for zoom in result["zoom"] or ():
         label = result["labels"][zoom["player"]]
-        console.print(plain(f"Within player {zoom['player']} ({_place(label)})", "bold"))
+        place = label["text"].strip("[]") if label.get("medium") else _place(label)
+        console.print(plain(f"Within player {zoom['player']} ({place})", "bold"))
         console.print(_strongest(zoom, max(largest, *map(abs, zoom["values"]))))
     for label in result["fixed"]:
         held = plain(f"In every prompt ({label['name']}): {' '.join(label['text'].split())}")

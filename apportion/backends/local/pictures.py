@@ -6,7 +6,6 @@ vocabulary, and no id is given out twice. So to the prefix tree, two images are 
 
 import hashlib
 import inspect
-from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -17,14 +16,16 @@ from weakref import WeakValueDictionary
 import torch
 from torch import Tensor
 
+from apportion.backends import reuse
 from apportion.backends.local.pacing import Background
 from apportion.backends.local.runner import Working
+from apportion.backends.local.shelf import Shelf
 from apportion.media.files import Cut
 from apportion.media.images import WHOLE_IMAGE, ImageFile, grid
 from apportion.prompts.conversation import Medium
 
 Inputs = dict[str, Tensor]
-Key = tuple[str, tuple[Cut, ...]]
+Key = tuple[str | None, str, tuple[Cut, ...]]
 
 ROWS = 1 << 32
 """An encoding's ids start at a multiple of this."""
@@ -57,22 +58,22 @@ class Picture:
     """What stands for it in a prompt: placeholder tokens, and the markup around them."""
     encodings: list[Encoding]
 
-    @cached_property
+    @property
     def size(self) -> int:
         return sum(rows.nbytes for one in self.encodings for rows in (one.rows, *one.deeper))
 
 
 def key_of(medium: Medium) -> Key:
-    return medium.file.digest, medium.hidden
+    return reuse.owner.get(), medium.file.digest, medium.hidden
 
 
 class Pictures:
-    """A picture's ids have a meaning for as long as someone holds it. The latest are held here."""
+    """A picture's ids have a meaning for as long as someone holds it. The latest are held here a while."""
 
     def __init__(self, model: Any, load_processor: Callable[[], Any]) -> None:
         self._model, self._load_processor = model, load_processor
         self._await, self._first_ids = Background(), count(ROWS, ROWS)
-        self._latest: OrderedDict[Key, Picture] = OrderedDict()
+        self._latest: Shelf[Picture] = Shelf(_KEPT_BYTES, lambda picture: picture.size)
         self._by_key: WeakValueDictionary[Key, Picture] = WeakValueDictionary()
         self._by_pixels: WeakValueDictionary[bytes, Encoding] = WeakValueDictionary()
         self._by_id: WeakValueDictionary[int, Encoding] = WeakValueDictionary()
@@ -92,10 +93,8 @@ class Pictures:
         key = key_of(medium)
         if not (picture := self._by_key.get(key)):
             picture = self._by_key[key] = yield from self._picture(medium)
-        self._latest[key] = picture
-        self._latest.move_to_end(key)
-        while sum(one.size for one in self._latest.values()) > _KEPT_BYTES:
-            self._latest.popitem(last=False)
+        if picture.size <= _KEPT_BYTES:
+            self._latest.put(key, picture)
         return picture
 
     def _picture(self, medium: Medium) -> Working[Picture]:
@@ -133,7 +132,7 @@ class Pictures:
         return processed["text_replacement_offsets"][0][0]["replacement"], inputs
 
     def _encoded(self, inputs: Inputs) -> Working[Encoding]:
-        digest = hashlib.sha256()
+        digest = hashlib.sha256(repr(reuse.owner.get()).encode())
         for tensor in inputs.values():
             digest.update(repr(tensor.shape).encode() + tensor.numpy().tobytes())
         if not (encoding := self._by_pixels.get(digest.digest())):
