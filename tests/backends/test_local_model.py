@@ -69,6 +69,7 @@ def check_scores(model, reference, prompts, answers):
         for answer, logprobs in zip(map(TOKENIZER.encode, answers), score.logprobs, strict=True):
             expected = predictions(reference, ids(prompt), answer)[range(len(answer)), answer]
             assert logprobs == pytest.approx(expected.tolist(), abs=2e-4)
+            assert abs(sum(logprobs) - expected.sum()) <= 1e-4 * len(answer)
         own = predictions(reference, ids(prompt), TOKENIZER.encode(answers[0])).exp()
         assert score.divergences == pytest.approx(
             np.nan_to_num(jensenshannon(own, full, axis=1)) ** 2, abs=2e-5
