@@ -84,7 +84,7 @@ def divide(conversation: Conversation, settings: Explanation, limit: int, afford
         players, fixed = _partition(outline, name, sources, settings, None, limit)
     most = max(1, min(MOST_PASSAGES, limit - len(media), affordable))
     if len(players) > most and (name == "passages" or (by_structure and name == "sentences")):
-        name, players = "passages", passages(outline.texts, players, most)
+        name, players = "passages", passages(outline.texts, players, most, settings.keep_apart)
     players = in_reading_order(list(_beside_media(outline, players)) if media else players, media)
     _check_count(outline, name, len(players), limit, bool(fixed))
     return Division(

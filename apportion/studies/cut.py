@@ -10,6 +10,7 @@ The members' values only say where to look. Every verdict rests on checks, which
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from statistics import fmean
 from typing import Any, Literal
 
@@ -39,6 +40,10 @@ class Case(BaseModel):
     stakes: dict[str, float]
     sampled: bool = False
     """Whether it was drawn at random, and not for a candidate's stake in it."""
+
+
+Scored = Sequence[tuple[Case, Floats]]
+"""Cases, each with what its check lost."""
 
 
 @dataclass(frozen=True)
@@ -87,27 +92,29 @@ def advance(inquiry: Inquiry, results: Mapping[int, Result]) -> Inquiry:
     ]
     proposed = len(inquiry.candidates)
     _give_up_on(inquiry, asked - {*results})
-    if inquiry.stage == "alone":
-        for case, losses in scored:
-            harmful = [key for key in case.places if _harm(case, losses, [key]) > inquiry.allowed.worst]
-            _keep(inquiry, harmful, "needed")
-        inquiry.stage = "in_turn"
-    elif inquiry.stage == "in_turn":
-        _blame(inquiry, scored)
-        inquiry.stage = "together"
-    else:
+    if inquiry.stage == "together":
         _judge(inquiry, scored, as_proposed=len(inquiry.candidates) == proposed)
+    else:
+        _keep_harmful(inquiry, scored)
+        if inquiry.lost:
+            _keep_costliest(inquiry, scored, inquiry.lost)
+        inquiry.stage = "in_turn" if inquiry.stage == "alone" else "together"
     return _settled(inquiry)
 
 
 def check_body(body: Mapping[str, Any], resolved: Config, check: Check) -> dict[str, Any]:
-    """From a member's body, and the config of its plan. The job has the same players and payoff."""
+    """From a member's body, and the config of its plan. The job has the same players and payoff.
+
+    A cut leaves no filler behind, whatever the members did.
+    """
     dropped = {key for key, one in settings_of(Explanation).items() if one.reanalysis == "free"}
     same = resolved.model_dump(mode="json", exclude={"explanation": dropped - {"archive", "citations"}})
     same["explanation"] |= {
         "estimator": ABLATION.name,
         "estimator_options": {"steps": spell_steps(check.steps), "cumulative": check.cumulative},
         "budget": {"evaluations": len(check.steps) + 2},
+        "absence_policy": "delete",
+        "replacement": None,
         "share_opening": len(check.steps) == 1 and bool(resolved.explanation.players),
         "noise_repeats": None if resolved.explanation.noise_repeats is None else 0,
     }
@@ -148,20 +155,19 @@ def _settled(inquiry: Inquiry) -> Inquiry:
 def _alone(inquiry: Inquiry) -> list[Check]:
     steps: dict[int, list[list[int]]] = {}
     for key in inquiry.candidates:
-        for case in _suspects(inquiry, key)[:_ALONE_IN]:
-            if case.stakes[key] > inquiry.allowed.worst / 2:
-                steps.setdefault(case.member, []).append(case.places[key])
+        for case in _at_stake(inquiry, key)[:_ALONE_IN]:
+            steps.setdefault(case.member, []).append(case.places[key])
     return [Check(member, steps[member]) for member in sorted(steps)]
 
 
 def _in_turn(inquiry: Inquiry) -> list[Check]:
-    def feared(case: Case) -> float:
-        if inquiry.harms:
-            return inquiry.harms.get(case.member, 0.0)
-        return sum(case.stakes.get(key, 0.0) for key in inquiry.candidates)
-
-    checks = []
-    for case in sorted(_sample(inquiry), key=feared, reverse=True)[:_IN_TURN_IN]:
+    # What mattered in a conversation, and yet could go alone, has a stand-in.
+    feared = inquiry.harms or {
+        case.member: case.stakes[key] for key in inquiry.candidates for case in _at_stake(inquiry, key)[:1]
+    }
+    cases = [case for case in _sample(inquiry) if case.member in feared]
+    harmed, checks = sum(harm > inquiry.allowed.worst for harm in inquiry.harms.values()), []
+    for case in sorted(cases, key=lambda case: -feared[case.member])[: max(harmed, _IN_TURN_IN)]:
         present = [key for key in inquiry.candidates if key in case.places]
         apart = sorted(present, key=case.stakes.__getitem__)[-_MOST_STEPS:]
         steps = [_places(case, {*present} - {*apart}), *(case.places[key] for key in present if key in apart)]
@@ -180,32 +186,41 @@ def _suspects(inquiry: Inquiry, key: str) -> list[Case]:
     return sorted(holding, key=lambda case: -case.stakes[key])[:SUSPECTS]
 
 
-def _blame(inquiry: Inquiry, scored: Sequence[tuple[Case, Floats]]) -> None:
-    """Keeps the candidates that lost most, until what the others lost is allowed."""
-    allowed = inquiry.allowed
+def _at_stake(inquiry: Inquiry, key: str) -> list[Case]:
+    return [case for case in _suspects(inquiry, key) if _matters(inquiry, case, key)]
+
+
+def _matters(inquiry: Inquiry, case: Case, key: str) -> bool:
+    """Two that replace each other have half of their worth each."""
+    return case.stakes[key] > inquiry.allowed.worst / 2
+
+
+def _keep_harmful(inquiry: Inquiry, scored: Scored) -> None:
+    """Those whose own step lost too much."""
     for case, losses in scored:
-        while _harm(case, losses, inquiry.candidates) > allowed.worst:
-            harms = {key: _harm(case, losses, [key]) for key in inquiry.candidates}
-            worst = max(harms, key=harms.__getitem__)
-            # Removed first, it would have been alone.
-            first = worst == next(key for key in inquiry.candidates if key in case.places)
-            _keep(
-                inquiry,
-                [worst],
-                "adds_up" if harms[worst] <= allowed.worst else "needed" if first else "replaces",
-            )
-    if not (inquiry.lost and scored):
-        return
-    keys = {key for case, _ in scored for key in case.places}
-    shares = {key: sum(losses[0, _places(case, [key])].sum() for case, losses in scored) for key in keys}
-    total = sum(shares.values())
-    while (left := [key for key in inquiry.candidates if key in shares]) and (
-        inquiry.lost.mean * sum(map(shares.__getitem__, left)) > allowed.mean * total > 0
-    ):
+        for key in inquiry.candidates:
+            if _harm(case, losses, [key]) > inquiry.allowed.worst:
+                passed_alone = inquiry.stage == "in_turn" and _matters(inquiry, case, key)
+                _keep(inquiry, [key], "replaces" if passed_alone else "needed")
+
+
+def _keep_costliest(inquiry: Inquiry, scored: Scored, lost: Losses) -> None:
+    """Until the others lose no more than is allowed. One conversation alone would blame by chance."""
+    shares = {
+        key: sum(losses[0, _places(case, [key])].sum() for case, losses in scored)
+        for key in chain.from_iterable(case.places for case, _ in scored)
+    }
+    allowed, total = inquiry.allowed, sum(shares.values())
+    while left := [key for key in inquiry.candidates if key in shares]:
+        harmed = [(case, losses) for case, losses in scored if _harm(case, losses, left) > allowed.worst]
+        if harmed:
+            left = [key for key in left if any(_harm(*one, [key]) > 0 for one in harmed)]
+        elif not lost.mean * sum(map(shares.__getitem__, left)) > allowed.mean * total > 0:
+            return
         _keep(inquiry, [max(left, key=shares.__getitem__)], "adds_up")
 
 
-def _judge(inquiry: Inquiry, scored: Sequence[tuple[Case, Floats]], as_proposed: bool) -> None:
+def _judge(inquiry: Inquiry, scored: Scored, as_proposed: bool) -> None:
     inquiry.attempts += 1
     inquiry.harms = {case.member: _harm(case, losses, case.places) for case, losses in scored}
     if scored:

@@ -10,9 +10,9 @@ from apportion.schema.study import Losses
 from apportion.studies.recurrence import tokens_of
 
 # Nats a token, or else shares of what all players give an average conversation.
-_MEAN, _WORST = 0.05, 0.3
-# The mean over a claim of fewer tokens moves more by chance.
-_STEADY_TOKENS = 12
+_MEAN, _WORST = 0.05, 0.4
+# Any change to a prompt moves the mean log-probability of t tokens by chance, in proportion to 1 / √t.
+_STEADY_TOKENS = 25
 
 
 def allowed_losses(value_fn: str | None, mean_gain: float) -> Losses:
@@ -21,7 +21,12 @@ def allowed_losses(value_fn: str | None, mean_gain: float) -> Losses:
 
 
 def stakes_of(result: Result) -> Floats:
-    """The values of the whole answer, then a row for each claim, which a long answer would drown."""
-    claims = (result.citations or []) if result.value_fn == "tf_logprob" else []
-    weights = [1.0, *(math.sqrt(min(tokens_of(one.text) / _STEADY_TOKENS, 1)) for one in claims)]
-    return np.multiply([result.values, *(one.values for one in claims)], np.c_[weights], dtype=float)
+    """A row for the whole answer's values, then one for each claim, which a long answer would drown."""
+    if result.value_fn != "tf_logprob":
+        return np.array([result.values])
+    rows = [(result.answer or "", result.values), *((one.text, one.values) for one in result.citations or ())]
+    return np.array([np.multiply(values, _steadiness(text)) for text, values in rows])
+
+
+def _steadiness(text: str) -> float:
+    return math.sqrt(min(tokens_of(text) / _STEADY_TOKENS, 1))

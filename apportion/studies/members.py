@@ -33,8 +33,8 @@ _SURVEYED = 100
 # Evaluations for a recurring player, over all of its conversations.
 _PER_RECURRING_PLAYER = 80
 # Below this a fit's bias would outweigh the error of a mean, so members walk random orders, which have none.
-_FITTED_PER_PLAYER = 4
-_WALKS = {"estimator": "antithetic", "budget": {"per_player": 2}}
+_FITTED_PER_PLAYER, _WALKED_PER_PLAYER = 4, 2
+_WALKS = {"estimator": "antithetic", "budget": {"per_player": _WALKED_PER_PLAYER}}
 _LEAST_SHARE_OF_PASSES = 0.6
 _MOST_APART = 1000
 _SEED_STRIDE, _SEEDS = 1_000_003, 2**53
@@ -118,24 +118,22 @@ def _division(plan: Plan, design: Design) -> Json:
 
 
 def _spending(plan: Plan, design: Design) -> Json:
-    asked, usual, pricing = (
-        plan.request.config.explanation,
-        plan.config.explanation.budget,
-        plan.subject.pricing,
-    )
+    asked, usual = plan.request.config.explanation, plan.config.explanation.budget
+    n, pricing = plan.task.n, plan.subject.pricing
     per_player = _PER_RECURRING_PLAYER / design.reach
     own_way = asked.budget != Budget() or asked.estimator != "auto" or asked.stop or asked.interactions
     if own_way or not pricing or per_player >= DEFAULT_PER_PLAYER:
         return {}
-    walks = per_player < _FITTED_PER_PLAYER and asked.estimand == "shapley" and plan.task.n > 2
+    walks = per_player < _FITTED_PER_PLAYER and asked.estimand == "shapley"
     if usual.passes:
         share = max(per_player / DEFAULT_PER_PLAYER, _LEAST_SHARE_OF_PASSES)
         less = Budget(passes=round(share * usual.passes, 1), reserve=usual.reserve)
-        if not walks or 2 * plan.task.n * pricing.prices.typical > usual.passes:
-            return {"budget": less.model_dump()} if can_freeze(less, plan.task.n, pricing) else {}
-    if usual.evaluations:
+        if not walks or _WALKED_PER_PLAYER * n * pricing.prices.typical > usual.passes:
+            return {"budget": less.model_dump()} if can_freeze(less, n, pricing) else {}
+    per_player = _WALKED_PER_PLAYER if walks else round(max(per_player, _FITTED_PER_PLAYER), 1)
+    if not usual.passes and per_player * n >= plan.task.budget:
         return {}
-    return _WALKS if walks else {"budget": {"per_player": round(max(per_player, _FITTED_PER_PLAYER), 1)}}
+    return _WALKS if walks else {"budget": {"per_player": per_player}}
 
 
 def _drawing(plan: Plan, design: Design, member: int, walks: bool) -> Json:

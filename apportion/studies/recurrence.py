@@ -36,10 +36,14 @@ def key_of(label: Label) -> str:
 
 
 def places_of(labels: Sequence[Label]) -> dict[str, list[int]]:
-    """What stands twice in one conversation is one player of the study."""
+    """What stands twice in one conversation is one player of the study.
+
+    An image or a recording is none: its label gives only its place.
+    """
     places: dict[str, list[int]] = {}
     for index, label in enumerate(labels):
-        places.setdefault(key_of(label), []).append(index)
+        if not label.medium:
+            places.setdefault(key_of(label), []).append(index)
     return places
 
 

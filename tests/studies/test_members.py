@@ -38,6 +38,16 @@ def test_a_body_gives_its_plan_again_and_holds_both_metadata():
     assert body["metadata"] == {"week": 3, "user": 41}
 
 
+def test_a_recurring_sentence_is_one_player_in_short_and_in_huge_conversations():
+    snapshots = logs(6)
+    filler = " ".join(f"Fact {number} is plain." for number in range(700))
+    snapshots[1]["messages"].insert(1, {"role": "user", "content": filler})
+    snapshots[2]["messages"][0]["content"] += " " + filler.replace("Fact", "Item")
+    for _, member in planned(snapshots):
+        assert [label.text for label in member.subject.labels[:6]] == SYSTEM
+        assert len(member.subject.labels) <= 300
+
+
 def test_long_prompts_keep_their_guide_and_get_fewer_passes():
     snapshots = logs(21, [f"Rule {number} says that everything must be done well." for number in range(80)])
     _, member = planned(snapshots)[0]

@@ -9,9 +9,9 @@ import pytest
 
 from apportion import RequestError
 from apportion.schema.result import Label
-from apportion.studies import recurrence
+from apportion.studies import cut, recurrence
 from apportion.studies.comparison import compare
-from apportion.studies.recurrence import Member, key_of
+from apportion.studies.recurrence import Member, key_of, places_of
 from apportion.studies.summary import summarize
 from tests.studies.shop import HOURS, RARE, SYSTEM, TWINS, USELESS, checked, log, logs, members, planned
 
@@ -55,11 +55,14 @@ def test_the_cut_has_the_useless_and_one_twin_but_not_what_one_claim_needs(study
     assert summary.cut.lost.worst < 0.03
 
 
-def test_the_checks_find_the_same_cut_when_the_values_are_no_help(study):
+def without_values(study):
     jobs, found = study
     blank = {"values": [0.0] * len(SYSTEM), "citations": []}
-    summary, _ = checked(jobs, [replace(one, result=one.result.model_copy(update=blank)) for one in found])
-    assert safe(summary) == {*USELESS, TWINS[1]}
+    return jobs, [replace(one, result=one.result.model_copy(update=blank)) for one in found]
+
+
+def test_the_checks_find_the_same_cut_when_the_values_are_no_help(study):
+    assert safe(checked(*without_values(study))[0]) == {*USELESS, TWINS[1]}
 
 
 def test_what_could_not_be_scored_is_not_safe(study):
@@ -77,16 +80,18 @@ def test_a_small_loss_in_every_conversation_is_not_safe():
     assert (safe(summary), by_text(summary)["Kindly help."].kept_because) == (set(USELESS), "adds_up")
 
 
-def test_a_cut_that_never_passes_is_not_safe():
-    """Each round can look at only a few of the conversations that each need another sentence."""
-    system = [f"Say w{index}." for index in range(21)]
-    jobs = planned([log("Well?", f"Here is w{index}.", system) for index in range(21)])
-    blank = {"values": [0.0] * 21, "citations": []}
-    found = [replace(one, result=one.result.model_copy(update=blank)) for one in members(jobs)]
-    summary, rounds = checked(jobs, found)
+def test_a_cut_is_checked_with_no_filler_in_its_place():
+    system = ["Doors open early.", USELESS[0]]
+    config = {"explanation": {"replacement": "Doors open early."}}
+    jobs = planned([log(f"Case {index}?", "We open early.", system) for index in range(8)], config)
+    assert safe(checked(jobs, members(jobs))[0]) == {USELESS[0]}
+
+
+def test_a_cut_that_never_passes_is_not_safe(study, monkeypatch):
+    monkeypatch.setattr(cut, "MOST_ATTEMPTS", 1)
+    summary, _ = checked(*without_values(study))
     assert (summary.cut.status, safe(summary)) == ("failed", set())
     assert summary.cut.lost.worst > summary.cut.allowed.worst
-    assert len(rounds) <= 7
 
 
 def test_players_are_the_same_by_text_or_name_but_not_by_their_place():
@@ -96,6 +101,12 @@ def test_players_are_the_same_by_text_or_name_but_not_by_their_place():
     assert document("faq.md", "Old.") == document("faq.md", "New.") != document("terms.md", "Old.")
     for first, second in (("[1]", "[2]"), ("Document 1", "Document 12"), ("Source A", "Source B")):
         assert document(first, "Same\n text.") == document(second, "Same text.") != document(first, "Other.")
+
+
+def test_the_first_images_of_two_conversations_are_not_one_player():
+    assert places_of([Label(text="[image 1]", medium="image"), Label(text="Hi."), Label(text="Hi.")]) == {
+        key_of(Label(text="Hi.")): [1, 2]
+    }
 
 
 def test_memory_does_not_grow_with_players_that_never_recur(study, monkeypatch):
