@@ -1,7 +1,8 @@
 """A recording as speech models hear it: one channel at 16 kHz."""
 
+import wave
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from io import BytesIO
 from typing import Any
@@ -9,15 +10,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from apportion.errors import RequestError
 from apportion.media.files import Cut, MediaFile
 
 Samples = NDArray[np.float32]
 RATE = 16_000
+_FULL_SCALE = 32_768
 _TOKENS_PER_SECOND = 32
 # With the limit on seconds, these bound the work of decoding.
 _HIGHEST_RATE, _MOST_CHANNELS = 192_000, 8
-_BLOCK_FRAMES = 1 << 16
-_UNKNOWN_FRAMES = 2**63 - 1
+# FFmpeg also reads playlists, and would fetch what they list.
+_ONLY_THE_FILE = {"format_whitelist": "wav,mp3,flac,ogg,mov,matroska,aac,aiff", "protocol_whitelist": "none"}
 
 
 class AudioFile(MediaFile):
@@ -25,57 +28,63 @@ class AudioFile(MediaFile):
 
     @cached_property
     def seconds(self) -> float:
-        """As the header has it. No more is ever read."""
-        with self._opened() as header:
-            if header.samplerate > _HIGHEST_RATE or header.channels > _MOST_CHANNELS:
+        """By its packets' headers. That of a streamed or joined file states no length, or a wrong one."""
+        with self._stream() as stream:
+            if stream.rate > _HIGHEST_RATE or stream.channels > _MOST_CHANNELS:
                 limits = f"{_HIGHEST_RATE} samples a second and {_MOST_CHANNELS} channels"
                 raise self.error(f"a recording has at most {limits}; convert it")
-            if header.frames == _UNKNOWN_FRAMES:
-                raise self.error(
-                    "this recording was streamed or cut off, and states no length; save it again"
-                )
-            return float(header.frames / header.samplerate)
+            return float(sum(one.duration or 0 for one in stream.container.demux(stream)) * stream.time_base)
 
     @property
     def tokens(self) -> float:
         return self.seconds * _TOKENS_PER_SECOND
 
     def decode(self) -> None:
-        _ = self._samples
+        _ = self._pcm
 
     def samples(self, hidden: Sequence[Cut] = ()) -> Samples:
         """With silence in the hidden stretches."""
-        samples = self._samples.copy()
-        for start, end in hidden:
-            samples[round(start * RATE) : round(end * RATE)] = 0
-        return samples
+        return self._without(hidden).astype(np.float32) / np.float32(_FULL_SCALE)
 
     def encoded(self, hidden: Sequence[Cut]) -> tuple[str, bytes]:
-        saved = BytesIO()
-        self._library("soundfile").write(saved, self.samples(hidden), RATE, "PCM_16", format="WAV")
+        with wave.open(saved := BytesIO(), "wb") as file:
+            file.setparams((1, 2, RATE, 0, "NONE", ""))
+            file.writeframes(self._without(hidden).tobytes())
         return "audio/wav", saved.getvalue()
 
-    @cached_property
-    def _samples(self) -> Samples:
-        # It takes a third of a second to import.
-        from scipy.signal import resample_poly
+    def _without(self, hidden: Sequence[Cut]) -> NDArray[np.int16]:
+        pcm = self._pcm.copy()
+        for start, end in hidden:
+            pcm[round(start * RATE) : round(end * RATE)] = 0
+        return pcm
 
-        blocks = []
-        with self._opened() as file:
-            while len(block := file.read(_BLOCK_FRAMES, "float32", always_2d=True)):
-                blocks.append(block.mean(axis=1))
-            rate = file.samplerate
+    @cached_property
+    def _pcm(self) -> NDArray[np.int16]:
+        av, blocks, room = self._library("av"), [], 1.1 * self.seconds + 1
+        resampler = av.AudioResampler("s16", "mono", RATE)
+        with self._stream() as stream:
+            for packet in stream.container.demux(stream):
+                # As any player does: where two files were joined, a packet holds the second one's tags.
+                with suppress(av.InvalidDataError):
+                    for frame in packet.decode():
+                        if (room := room - frame.samples / frame.rate) < 0:
+                            raise self.error("this recording is longer than it states; save it again")
+                        blocks += resampler.resample(frame)
+            blocks += resampler.resample(None)
         if not blocks:
             raise self.error("this recording is empty; remove it")
-        resampled = resample_poly(np.nan_to_num(np.concatenate(blocks)).clip(-1, 1), RATE, rate)
-        return np.asarray(resampled.clip(-1, 1), np.float32)
+        return np.concatenate([block.to_ndarray()[0] for block in blocks])
 
     @contextmanager
-    def _opened(self) -> Iterator[Any]:
-        soundfile = self._library("soundfile")
+    def _stream(self) -> Iterator[Any]:
+        av = self._library("av")
         try:
-            with soundfile.SoundFile(BytesIO(self.data)) as file:
-                yield file
-        except soundfile.LibsndfileError as error:
-            cause = f"this cannot be read as audio ({error.error_string.rstrip('.')})"
-            raise self.error(f"{cause}; send a whole WAV, MP3, FLAC or Ogg file") from None
+            with av.open(BytesIO(self.data), "r", options=_ONLY_THE_FILE, metadata_errors="ignore") as file:
+                if not (file.streams.audio and file.streams.audio[0].codec_context):
+                    raise self.error("this file holds no audio that can be read; remove it")
+                yield file.streams.audio[0]
+        except RequestError:
+            raise
+        except (av.FFmpegError, OSError, ValueError):
+            remedy = "send a whole WAV, MP3, FLAC, Ogg, M4A, WebM, AAC or AIFF file"
+            raise self.error(f"this cannot be read as audio; {remedy}") from None

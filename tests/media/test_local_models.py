@@ -162,8 +162,9 @@ def test_frozen_keys_guide_a_job_with_whole_images(seeing):
 def test_whisper_scores_as_transformers_does_with_silence_for_absent_stretches(tmp_path):
     theirs, extractor, tokenizer = save_hearing(tmp_path)
     catalog = Catalog(models=[TransformersModel(model_id=str(tmp_path))])
+    tones = np.round(32_768 * bursts()).astype(np.int16)
     request = chat(
-        showing("Ada Bo", audio(recorded(bursts(), subtype="FLOAT"))),
+        showing("Ada Bo", audio(recorded(tones))),
         assistant("Hi"),
         backend={},
         players="tokens",
@@ -176,9 +177,9 @@ def test_whisper_scores_as_transformers_does_with_silence_for_absent_stretches(t
         return extractor(samples, sampling_rate=16_000, return_tensors="pt").input_features
 
     start, end = (round(16_000 * second) for second in planned.subject.labels[3].seconds)
-    language = int(theirs.detect_language(heard(bursts())))
+    language = int(theirs.detect_language(heard(tones / 32_768)))
     for (named, _, _, spoken, _), scored in zip(coalitions, ours, strict=True):
-        samples, answer = bursts(), tokenizer.encode(" Hi")
+        samples, answer = tones / 32_768, tokenizer.encode(" Hi")
         samples[start:end] *= spoken
         opening = [259, *tokenizer.encode(" Ada Bo" if named else " Bo"), 258, language, 262, 263]
         logits = theirs(heard(samples), decoder_input_ids=torch.tensor([opening + answer])).logits[0, -4:-1]

@@ -5,7 +5,9 @@ import json
 import struct
 import sys
 import zlib
+from io import BytesIO
 
+import av
 import numpy as np
 import pytest
 from PIL import Image
@@ -163,7 +165,7 @@ def test_the_limits_hold_for_all_files_together():
 
 
 def test_a_missing_decoder_names_the_extra(monkeypatch):
-    for module, part in (("PIL.Image", image(PNG)), ("soundfile", audio(WAV))):
+    for module, part in (("PIL.Image", image(PNG)), ("av", audio(WAV))):
         monkeypatch.setitem(sys.modules, module, None)
         assert '".[media]"' in refusal(chat(showing(part))).message
 
@@ -223,5 +225,33 @@ def test_sixteen_bits_of_grey_are_scaled_and_not_clipped():
 def test_a_recording_is_the_same_in_any_format_rate_and_number_of_channels(rate, kind, subtype):
     stereo = np.c_[1.5 * bursts(rate), 0.5 * bursts(rate)]
     file = AudioFile(recorded(stereo, rate, kind, subtype), "")
-    assert file.seconds == pytest.approx(2.4, abs=0.01)
+    assert file.seconds == pytest.approx(2.4, abs=0.06)
     assert np.abs(file.samples()[:38_000] - bursts()[:38_000]).mean() < 0.02
+
+
+def muxed(container, codec, **options):
+    frame = av.AudioFrame.from_ndarray(bursts(48_000)[None].astype(np.float32), "flt", "mono")
+    frame.rate, frame.pts = 48_000, 0
+    with av.open(saved := BytesIO(), "w", container, options=options) as file:
+        stream = file.add_stream(codec, 48_000, layout="mono")
+        file.mux([*stream.encode(frame), *stream.encode(None)])
+    return saved.getvalue()
+
+
+def test_a_phones_a_browsers_a_streamed_and_a_joined_recording_are_read_to_their_end():
+    varying = recorded(bursts(44_100), 44_100, "MP3")
+    for data, seconds in [
+        (muxed("ipod", "aac"), 2.4),
+        (muxed("webm", "libopus", live="1"), 2.4),
+        (varying[varying.index(b"\xff\xfb", 100) :], 2.4),
+        (2 * muxed("mp3", "libmp3lame"), 4.8),
+    ]:
+        file = AudioFile(data, "")
+        assert (file.seconds, len(file.samples()) / 16_000) == pytest.approx((seconds, seconds), abs=0.15)
+
+
+def test_a_playlist_is_not_followed(tmp_path, monkeypatch):
+    (tmp_path / "a.wav").write_bytes(WAV)
+    monkeypatch.chdir(tmp_path)
+    playlist = b"ffconcat version 1.0\nfile a.wav\n"
+    assert "cannot be read as audio" in refusal(chat(showing(audio(playlist)))).message
