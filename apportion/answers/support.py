@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import regex
 
-from apportion.prompts.segmentation import Offsets
+from apportion.prompts.segmentation import ROUGH_WORD, Offsets
 from apportion.schema.result import Support
 from apportion.values.logprob import tokens_in
 
@@ -27,8 +27,6 @@ _LEAST_NATS = 0.5
 _LIFTED_NATS = 1.0
 _STEM_LETTERS = 4
 
-_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Line_Break=Complex_Context}"
-_WORD = regex.compile(rf"[{_UNSPACED}]|[[\p{{L}}\p{{M}}\p{{N}}]--[{_UNSPACED}]]+", regex.V1)
 _JSON_ESCAPE = regex.compile(r"\\(?:u([0-9a-fA-F]{4})|[nrt])")
 
 
@@ -116,7 +114,7 @@ def _verdict(words: list[_Word], firsts: list[_Word], held: Container[str], repe
 
 
 def _words(text: str, token_offsets: Sequence[int], claim: Offsets, logprobs: Logprobs) -> Iterator[_Word]:
-    found = [match.span() for match in _WORD.finditer(text, *claim)] or [claim]
+    found = [match.span() for match in ROUGH_WORD.finditer(text, *claim)] or [claim]
     for position, (start, end) in enumerate(found):
         word, tokens = text[start:end], tokens_in((start, end), token_offsets)
         specific = _has_digit(word) or (position > 0 and len(word) > 1 and word[0].isupper())
@@ -127,7 +125,7 @@ def _words(text: str, token_offsets: Sequence[int], claim: Offsets, logprobs: Lo
 def _stems(text: str) -> set[str]:
     """A tool result may spell its text with JSON's escapes, and an argument may copy those."""
     unescaped = _JSON_ESCAPE.sub(lambda escape: chr(int(escape[1], 16)) if escape[1] else " ", text)
-    return set(map(_stem, {word for spelling in {text, unescaped} for word in _WORD.findall(spelling)}))
+    return set(map(_stem, {word for spelling in {text, unescaped} for word in ROUGH_WORD.findall(spelling)}))
 
 
 def _stem(word: str) -> str:

@@ -12,8 +12,11 @@ from apportion.backends.marks import FIXED, unmark
 from apportion.games.estimator import Coalitions
 from apportion.prompts.conversation import Conversation
 from apportion.prompts.plain import transcript
+from apportion.prompts.segmentation import ROUGH_WORD, UNSPACED_LETTERS
+from apportion.schema.result import RULES, TEMPLATE_RULES
 
-_WORD = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Line_Break=Complex_Context}]|[\p{L}\p{M}\p{N}]+")
+# Under earlier rules, a digit or a Latin letter drew the unspaced text after it into one word.
+_EARLIER_WORD = regex.compile(rf"[{UNSPACED_LETTERS}]|[\p{{L}}\p{{M}}\p{{N}}]+")
 # Enough of a word to ignore most endings.
 _STEM = 6
 _AT_ONCE = 64
@@ -24,12 +27,17 @@ Term = tuple[str, ...]
 class WordGuide:
     """Each word that the prompt lacks costs its rarity among the players, and so does each pair of words."""
 
-    def __init__(self, marked: Conversation, answers: Sequence[str], players: int) -> None:
+    def __init__(
+        self, marked: Conversation, answers: Sequence[str], players: int, rules: int = RULES
+    ) -> None:
+        self._word = ROUGH_WORD if rules >= TEMPLATE_RULES else _EARLIER_WORD
         text, owners = unmark(transcript(marked))
-        self._terms = [_terms([word[0] for word in _WORD.finditer(answer)] or [""]) for answer in answers]
+        self._terms = [
+            _terms([word[0] for word in self._word.finditer(answer)] or [""]) for answer in answers
+        ]
         wanted = dict.fromkeys(term for terms in self._terms for both in terms for term in both)
         self._columns = {term: column for column, term in enumerate(wanted)}
-        words = list(_WORD.finditer(text))
+        words = list(self._word.finditer(text))
         # Fixed text is one more player, who is always present.
         held = {
             (players if owners[word.start()] == FIXED else int(owners[word.start()]), self._columns[term])
@@ -42,7 +50,7 @@ class WordGuide:
         self._rarity = np.log((players + 2) / (1 + self._holds.sum(axis=0))) / 2
 
     def token_offsets(self, answer: str) -> list[int]:
-        return [0, *[word.start() for word in _WORD.finditer(answer)][1:]]
+        return [0, *[word.start() for word in self._word.finditer(answer)][1:]]
 
     def score(self, coalitions: Coalitions) -> Stream[Scores]:
         columns = [np.array([[self._columns[term] for term in both] for both in one]) for one in self._terms]

@@ -12,7 +12,12 @@ Splitter = Callable[[str, str], list[Offsets]]
 
 # What `str.strip` takes for whitespace: Unicode's, and four control characters.
 _RUN = regex.compile(r"[^\s\x1c-\x1f]+")
-_UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Tibetan}\p{Line_Break=Complex_Context}]")
+UNSPACED_LETTERS = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Line_Break=Complex_Context}"
+_UNSPACED = regex.compile(rf"[{UNSPACED_LETTERS}\p{{Tibetan}}]")
+ROUGH_WORD = regex.compile(
+    rf"[{UNSPACED_LETTERS}]|[[\p{{L}}\p{{M}}\p{{N}}]--[{UNSPACED_LETTERS}]]+", regex.V1
+)
+"""To match one text's words in another, with no dictionary. Stored results are verified with it."""
 _LETTER_OR_DIGIT = regex.compile(r"[\p{L}\p{N}]")
 _OPENING = regex.compile(r"[\p{Ps}\p{Pi}]+")
 LINE_BREAK = r"(?>\r\n|[\n\r\x85\u2028\u2029])"

@@ -86,7 +86,7 @@ class GuideEvaluator(Evaluator[LanguageModel]):
             raise BackendError("the local model that guided this job is no longer declared as its `guide`")
         if frozen and self.declaration is not self._real.declaration:
             self._real.record_identity(facts.GUIDE_MODEL, self.identity())
-        return frozen or WordGuide(marked, self._answers, len(self._game.players))
+        return frozen or WordGuide(marked, self._answers, len(self._game.players), self._game.rules)
 
     def _outputs(self, coalitions: Coalitions) -> Stream[Output]:
         inherited, keys = self.ledger.get(facts.INHERITED) or {}, [key.hex() for key in pack(coalitions)]

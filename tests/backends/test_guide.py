@@ -145,6 +145,7 @@ def test_blends_are_averages_and_pure_where_a_context_was_frozen(seed):
     [
         (["The shop is red.", "Returns take ninety days.", "The shop is far."], "A return takes ninety days"),
         (["商店是红色的。", "退货需要九十天。", "商店很远。"], "九十天"),
+        (["商店是红色的。", "30天内可以退货。", "商店很远。"], "可以退货"),
     ],
 )
 def test_the_word_guide_favours_the_player_that_holds_the_answers_words(texts, answer):

@@ -16,6 +16,7 @@ from apportion.games.toolbox.subsets import random_subsets
 _FEW = 24
 _ROUNDS = 4
 _PROPOSALS = 384
+_FULLEST = 0.75
 # A guide is poor when the squared error that it leaves is this share of the squared values.
 _POOR = 0.25
 
@@ -67,8 +68,9 @@ def _candidates(
 ) -> Coalitions:
     """Where the guide has played, its error is seen exactly. A search also needs coalitions of its own."""
     played = task.guide[0].coalitions if task.guide else known
-    # Frozen keys are right about a player alone, which would make them look better than they are.
-    offered = [played[played.sum(axis=1) > 1]]
+    # Frozen keys are right about a player alone and near the full prompt, which would flatter them.
+    present = played.sum(axis=1)
+    offered = [played[(present > 1) & (present <= _FULLEST * task.n)]]
     if new:
         count, (names, documents) = _PROPOSALS + new, np.unique(prices.documents, return_inverse=True)
         sizes = np.ceil((task.n - 1) * rng.random(count) ** 1.5).astype(int)
