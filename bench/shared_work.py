@@ -112,5 +112,6 @@ if __name__ == "__main__":
         report = against_a_server(asked)
     else:
         body = model_job(11 if asked.work == "short" else 58)
-        report = compare(LOCAL, body, model_job(1, players="sentences"), asked.workers or 2, asked.runs)
+        warm_up = model_job(6, players="sentences", budget={"evaluations": 24})
+        report = compare(LOCAL, body, warm_up, asked.workers or 2, asked.runs)
     print(json.dumps(report, indent=2))

@@ -11,13 +11,12 @@ from rq.serializers import JSONSerializer, PickleSerializer
 from rq.webhook import Webhook
 
 from tests.backends.fake_server import serving
-from tests.service.harness import children, mock_job, scripted_job, wait_until
+from tests.service.harness import mock_job, scripted_job, wait_until
 
 
 @pytest.fixture(scope="module")
 def redis_url(service):
-    command = " ".join(children(service.process, "redis-server")[0].cmdline())
-    return "unix://" + re.search(r"/\S+redis\.sock", command)[0]
+    return re.search(r'"Redis started","url":"(.+?)"', service.log)[1]
 
 
 def test_rq_info_shows_what_is_queued_and_who_is_busy(service, client, redis_url):

@@ -176,14 +176,15 @@ class Shift:
         elapsed = time.monotonic() - self._started
         if self._resuming:
             self._resuming, self._length = False, max(self._length, _RESUME_FACTOR * elapsed)
-        return elapsed >= self._length and (another_run_waits() or self._someone_waits())
+        if elapsed < self._length:
+            return False
+        if self._crew and self._crew.invited and self._someone_waits():
+            # A helper that leaves for that job loses less than the owner would.
+            time.sleep(_HELPER_LEAVES_SECONDS)
+        return another_run_waits() or self._someone_waits()
 
     def _someone_waits(self) -> bool:
         job = self._attempt.job
-        waits = partial(someone_waits, self._store.database, self._queues, job.tenant, job.study_id)
         with suppress(Unavailable):
-            if self._crew and self._crew.invited and waits():
-                # A helper that leaves for that job loses less than the owner would.
-                time.sleep(_HELPER_LEAVES_SECONDS)
-            return waits()
+            return someone_waits(self._store.database, self._queues, job.tenant, job.study_id)
         return False

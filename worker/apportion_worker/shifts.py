@@ -31,6 +31,7 @@ _WATCH_SECONDS = 0.05
 class Shifts:
     def __init__(self, store: Store, queues: dict[str, Queue], stop: threading.Event) -> None:
         self._store, self._queues, self._stop = store, queues, stop
+        self._models = list(queues)
         self._threads = ThreadPoolExecutor(SHIFTS_AT_ONCE, "shift")
         self._under_way: set[threading.Event] = set()
         self._attempts: set[Attempt] = set()
@@ -52,10 +53,12 @@ class Shifts:
         self._dispatch(job.queue)
         helper = Helper(self._store, job)
         free = self._start(partial(self._assist, helper, share))
-        while not (free.wait(_WATCH_SECONDS) or self._stop.is_set() or self._job_waits()):
-            pass
-        # It ends aside, because a model that is loading, or a call in flight, cannot be left at once.
-        helper.wanted_elsewhere = True
+        try:
+            while not (self._stop.is_set() or self._job_waits() or free.wait(_WATCH_SECONDS)):
+                pass
+        finally:
+            # It ends aside, because a model that is loading, or a call in flight, cannot be left at once.
+            helper.wanted_elsewhere = True
 
     def renew(self) -> None:
         for attempt in list(self._attempts):
@@ -94,12 +97,12 @@ class Shifts:
         return free
 
     def _explain(self, number: int, step_aside: Callable[[], bool]) -> None:
-        if self._stop.is_set() or not (attempt := claim(self._store, number)):
+        if self._stop.is_set() or not (attempt := claim(self._store, number, self._models)):
             return
         self._attempts.add(attempt)
         try:
             crew = Crew(attempt, self._queues[attempt.job.queue])
-            Shift(attempt, list(self._queues), self._stop, step_aside, crew).work()
+            Shift(attempt, self._models, self._stop, step_aside, crew).work()
         finally:
             self._attempts.remove(attempt)
         self._dispatch(attempt.job.queue)
@@ -118,7 +121,7 @@ class Shifts:
 
     def _job_waits(self) -> bool:
         with suppress(Unavailable):
-            return anyone_waits(self._store.database, list(self._queues))
+            return anyone_waits(self._store.database, self._models)
         return False
 
     def _dispatch(self, model: str) -> None:

@@ -30,7 +30,7 @@ def serve(
     example: Annotated[bool, Option("--example", help="Explain an example once it is up.")] = False,
 ) -> None:
     """Run the API, workers and, unless `redis_url` is set, a private Redis. Restarts any that dies."""
-    from apportion_store.logs import configure_logs
+    from apportion_store.logs import configure_logs, log
     from apportion_store.settings import load_settings
 
     settings = load_settings(config, data_dir=data_dir, host=host, port=port, workers=workers)
@@ -51,6 +51,7 @@ def serve(
         if settings.redis_url is None:
             supervisor.add(_private_redis(scratch))
             environment["APPORTION_REDIS_URL"] = f"unix://{scratch}/redis.sock"
+            log.info("Redis started", extra={"url": environment["APPORTION_REDIS_URL"]})
         api = [*PYTHON_MODULE, "apportion_app", "api", "--fd", str(listener.fileno())]
         supervisor.add(Child("api", api, _threads(1) | environment, [listener.fileno()]))
         share = _threads(max(_cores() // settings.workers, 1)) if settings.workers > 1 else {}

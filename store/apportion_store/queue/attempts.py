@@ -83,10 +83,13 @@ class Attempt:
             raise Fenced
 
 
-def claim(store: Store, number: int) -> Attempt | None:
-    """Start a job, unless it has ended, another worker has it, or its model rests."""
+def claim(store: Store, number: int, queues: Sequence[str] | None = None) -> Attempt | None:
+    """Start a job, unless it has ended, another worker has it, or its model rests or is not in `queues`."""
+    taking = _taking(store, number).where(claimable(store.database))
+    if queues is not None:
+        taking = taking.where(line.c.queue.in_(queues))
     with store.database.write() as connection:
-        attempt = connection.scalar(_taking(store, number).where(claimable(store.database)))
+        attempt = connection.scalar(taking)
         if attempt is None:
             return None
         job = job_by_number(connection, number)
