@@ -3,7 +3,7 @@
 from itertools import groupby
 from typing import Any
 
-from apportion.prompts.conversation import Conversation, Medium, Message, Part, Text
+from apportion.prompts.conversation import Conversation, Medium, Message, Text
 
 
 def media_in_user_turns(conversation: Conversation) -> Conversation:
@@ -29,10 +29,9 @@ def openai_parts(message: Message) -> list[dict[str, Any]]:
     """Always inline, so that the server has nothing to fetch. Some reject a part with a blank text."""
     parts: list[dict[str, Any]] = []
     for is_text, run in groupby(message.parts, lambda part: isinstance(part, Text)):
-        same: list[Part] = list(run)
         if not is_text:
-            parts += [_openai_part(one) for one in same if isinstance(one, Medium)]
-        elif (text := "\n".join(one.text for one in same)).strip():
+            parts += [_openai_part(one) for one in run if isinstance(one, Medium)]
+        elif (text := "\n".join(one.text for one in run)).strip():
             parts.append({"type": "text", "text": text})
     return parts
 

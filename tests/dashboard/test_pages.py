@@ -16,6 +16,7 @@ from apportion_app.dashboard.transcript import transcript
 from apportion_store.jobs import get_job
 from apportion_store.tables import contents
 from tests.dashboard.visitor import chart, marks, section, text_of
+from tests.media.samples import audio, bursts, drawing, image, recorded, showing
 from tests.service.harness import mock_job, scripted_job, table_job
 
 
@@ -32,6 +33,14 @@ def test_the_waterfall_leads_from_base_to_grand_value(show):
     assert "The score was raised most by p0." in text_of(page)
     assert "The values are exact" in page
     assert "The values add up" in page
+
+
+def test_regions_and_stretches_stand_in_the_conversation_by_name(show):
+    asked = showing(image(drawing()), audio(recorded(bursts())), "What is this?")
+    page = show(mock_job(asked["content"], {"regions": 2, "zoom": 1}))
+    assert "[image 1, top right]" in text_of(page)
+    assert "[audio 1, 0.00-0." in text_of(page)
+    assert "\ufffc" not in page
 
 
 def test_a_residual_has_its_own_bar(show):

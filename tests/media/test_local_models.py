@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from apportion import Catalog, explain
+from apportion import Catalog, RequestError, explain
 from apportion.backends.declarations import TransformersModel
 from apportion.backends.loading import load
 from apportion.backends.local import pictures
@@ -136,6 +136,12 @@ def test_a_job_encodes_each_distinct_tile_once(seeing, monkeypatch):
     with on_behalf_of("another"):
         scores(load(declaration), [prompt_of(noise(3, (50, 50)))])
     assert len(encoded) == 20 + 5
+
+
+def test_images_past_the_context_are_refused_before_any_is_encoded(seeing, monkeypatch):
+    monkeypatch.delattr(pictures.Pictures, "_run_encoder")
+    with pytest.raises(RequestError, match="context"):
+        scores(load(seeing["idefics3"][0]), [prompt_of(*map(noise, range(20, 30)))])
 
 
 def test_a_users_placeholder_is_text(seeing):

@@ -81,6 +81,11 @@ class ImageTextModel(LocalModel):
             del held
 
     def _encode(self, prompts: Sequence[Conversation]) -> Working[list[Picture]]:
+        if len(most := max((one.media for one in prompts), key=len, default=[])) > 1:
+            # Too many for the context are refused before minutes go into encoding them.
+            tokens = 0
+            for medium in most:
+                self._check_lengths(tokens := tokens + (yield from self._pictures.tokens(medium)), 0)
         pictures = []
         for medium in {key_of(medium): medium for one in prompts for medium in one.media}.values():
             pictures.append((yield from self._pictures.encode(medium)))
@@ -146,11 +151,8 @@ class _WithPictures:
         pictured = tokens >= ROWS
         inputs: dict[str, Any] = dict.fromkeys(self._masks, pictured.long())
         inputs["input_ids"] = tokens.masked_fill(pictured, self._model.config.image_token_id)
-        if not (
-            found := [
-                self._pictures.encoding(one) for one in tokens[pictured & (tokens % ROWS == 0)].tolist()
-            ]
-        ):
+        first_ids = tokens[pictured & (tokens % ROWS == 0)].tolist()
+        if not (found := list(map(self._pictures.encoding, first_ids))):
             return inputs
         wrap, deeper = found[0].wrap, zip(*(one.deeper for one in found), strict=True)
         library: Any = transformers

@@ -93,16 +93,21 @@ class Pictures:
         key = key_of(medium)
         if not (picture := self._by_key.get(key)):
             picture = self._by_key[key] = yield from self._picture(medium)
-        if picture.size <= _KEPT_BYTES:
-            self._latest.put(key, picture)
+        self._keep(key, picture)
         return picture
 
+    def tokens(self, medium: Medium) -> Working[int]:
+        """About as many as it takes in a prompt, without encoding it."""
+        known = self._by_key.get(key_of(medium._replace(hidden=())))
+        text = known.text if known else (yield from self._await(partial(self._process, medium)))[0]
+        return len(self.processor.tokenizer.tokenize(text))
+
     def _picture(self, medium: Medium) -> Working[Picture]:
-        image = yield from self._await(partial(cast(ImageFile, medium.file).picture, medium.hidden))
-        text, inputs = yield from self._await(partial(self._process, image))
+        text, inputs = yield from self._await(partial(self._process, medium))
         if self._model.config.model_type not in _TILED:
             return Picture(text, [(yield from self._encoded(inputs))])
-        _, rows, columns = self.processor.image_processor.get_number_of_image_patches(*image.size[::-1], {})
+        width, height = cast(ImageFile, medium.file).picture().size
+        _, rows, columns = self.processor.image_processor.get_number_of_image_patches(height, width, {})
         # Resizing smears the edge of a hidden region into the next tile, which would then be a new one.
         whole = (yield from self.encode(medium._replace(hidden=()))) if medium.hidden else None
         encodings = []
@@ -119,11 +124,11 @@ class Pictures:
             )
         return Picture(text, encodings)
 
-    def _process(self, image: Any) -> tuple[str, Inputs]:
+    def _process(self, medium: Medium) -> tuple[str, Inputs]:
         """The processor gets pixels, and never a string that it could take for an address."""
         processed = self.processor(
             text=[self.processor.image_token],
-            images=[[image]],
+            images=[[cast(ImageFile, medium.file).picture(medium.hidden)]],
             return_text_replacement_offsets=True,
             return_tensors="pt",
         )
@@ -138,7 +143,13 @@ class Pictures:
         if not (encoding := self._by_pixels.get(digest.digest())):
             encoding = yield from self._await(partial(self._run_encoder, inputs))
             self._by_pixels[digest.digest()] = self._by_id[encoding.first_id] = encoding
+            # A job that makes way in the middle of an image goes on from this tile.
+            self._keep(encoding.first_id, Picture("", [encoding]))
         return encoding
+
+    def _keep(self, name: Key | int, picture: Picture) -> None:
+        if picture.size <= _KEPT_BYTES:
+            self._latest.put(name, picture)
 
     def _run_encoder(self, inputs: Inputs) -> Encoding:
         model = self._model
