@@ -58,7 +58,7 @@ def measure(service, size):
     owner, other = service.new_tenant(), service.new_tenant()
     job = service.finish(mock_job(), other)
     write_study(file := service.folder / "study.jsonl", size)
-    owner.timeout = None
+    owner.timeout = 900
 
     def report(stage, text):
         used = sum(psutil.Process(api.pid).cpu_times()[:2])
@@ -95,10 +95,8 @@ def measure(service, size):
     owner.delete(f"/v1/jobs/{summary['players'][0]['examples'][0]['job_id']}")
     afresh, summary = timed(owner.get, f"{path}/summary")
     assert summary["conversations"] == size - 1
-    report(
-        "summary",
-        f"in {stored:.2f} s, and {afresh:.1f} s after an erasure; status in {timed(owner.get, path)[0]:.3f} s",
-    )
+    status = timed(owner.get, path)[0]
+    report("summary", f"in {stored:.2f} s, and {afresh:.1f} s after an erasure; status in {status:.3f} s")
 
 
 if __name__ == "__main__":

@@ -1,14 +1,17 @@
 """Work for a caller who has left holds nobody up."""
 
+import asyncio
 import socket
 import threading
 import time
 from contextlib import contextmanager
 
 import uvicorn
+from starlette.requests import Request
 
-from apportion.games.checkpoints import checkpoint
+from apportion.games.checkpoints import SECONDS, checkpoint
 from apportion_app.routes import records
+from apportion_app.threads import SharedThreads
 from apportion_store.archive.verification import verify_job
 from tests.service.harness import table_job, wait_until
 
@@ -24,6 +27,27 @@ def served(app):
         finally:
             server.should_exit = True
             thread.join(5)
+
+
+def test_work_passes_a_checkpoint_while_the_event_loop_waits_for_its_lock():
+    """In Python 3.11, all instances of a class share the lock of a `cached_property`."""
+    lock = threading.Lock()
+
+    def work():
+        with lock:
+            time.sleep(2 * SECONDS)
+            checkpoint()
+
+    async def plan_on_the_loop():
+        request = Request({"type": "http"}, asyncio.Event().wait)
+        working = asyncio.create_task(SharedThreads().run(request, "tenant", work))
+        while not (lock.locked() or working.done()):
+            await asyncio.sleep(0.001)
+        acquired = lock.acquire(timeout=20)
+        await working
+        return acquired
+
+    assert asyncio.run(plan_on_the_loop())
 
 
 def test_one_tenants_verifications_block_no_other_and_stop_when_abandoned(service, client, monkeypatch):
