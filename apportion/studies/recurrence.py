@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from unicodedata import normalize
 
 from apportion.schema.result import Label, Result
 from apportion.schema.study import Identity
@@ -32,7 +33,7 @@ def identity_of(label: Label) -> Identity:
 def key_of(label: Label) -> str:
     name = _name(label)
     said = f"name {name}" if name else f"text {' '.join(label.text.split())}"
-    return hashlib.sha256(said.encode()).hexdigest()[:16]
+    return hashlib.sha256(normalize("NFC", said).encode()).hexdigest()[:16]
 
 
 def places_of(labels: Sequence[Label]) -> dict[str, list[int]]:

@@ -90,7 +90,8 @@ class Scanner:
             if whole or not self._read():
                 if fault:
                     line = self._line + self._buffer.count("\n", self._at, fault.pos)
-                    raise RequestError("body", f"not valid JSON: {fault.msg} (line {line})")
+                    later = f" in line {line}" if line > self._line else ""
+                    raise RequestError("body", f"not valid JSON: {fault.msg}{later}")
                 return end
 
     def _expect(self, allowed: str, stay: str = "") -> str:

@@ -99,6 +99,7 @@ def test_players_are_the_same_by_text_or_name_but_not_by_their_place():
         return key_of(Label(text=text, name=name, document_name=name, role="user"))
 
     assert document("faq.md", "Old.") == document("faq.md", "New.") != document("terms.md", "Old.")
+    assert document("[1]", "Caf\xe9") == document("[1]", "Cafe\u0301")
     for first, second in (("[1]", "[2]"), ("Document 1", "Document 12"), ("Source A", "Source B")):
         assert document(first, "Same\n text.") == document(second, "Same text.") != document(first, "Other.")
 
