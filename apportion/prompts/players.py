@@ -13,6 +13,8 @@ Source = tuple[int | None, int | None]
 """One text: a message's index, and that of its tool call unless the text is its content."""
 TOOLS: Source = (None, None)
 ITEMS: tuple[Syntax, ...] = ("member", "element")
+JOINT = " … "
+"""Between the texts of a label's spans."""
 
 JSON_SPACE = r"(?:\s|\\+[nrt])*"
 """Whitespace, also as it is written inside a string."""
@@ -132,7 +134,7 @@ def labels_of(conversation: Conversation, players: Iterable[Player]) -> list[Lab
         medium = media.get(first.uncut()) if media and simple else None
         labels.append(
             Label(
-                text=" … ".join(_worded(texts[span.source], span, names) for span in player.spans),
+                text=JOINT.join(_worded(texts[span.source], span, names) for span in player.spans),
                 role=None if index is None else conversation.messages[index].role,
                 message_index=index,
                 start=first.start if simple else None,

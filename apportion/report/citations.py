@@ -1,10 +1,11 @@
 """Values, sources and a verdict for each claim of the answer, from the coalitions already evaluated."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from itertools import takewhile
 from statistics import fmean
 
 from apportion import facts
+from apportion.answers.claims import Claim
 from apportion.answers.explained import scored_part
 from apportion.answers.sources import reasons_to_call, sources
 from apportion.answers.support import Logprobs, Verdict, judge
@@ -13,7 +14,7 @@ from apportion.games.driver import anchor_keys
 from apportion.games.estimator import Estimate
 from apportion.games.ledger import Ledger
 from apportion.method import conclude
-from apportion.prompts.segmentation import Offsets
+from apportion.prompts.segmentation import Offsets, trim
 from apportion.report.numbers import as_list
 from apportion.schema.result import FIRST_RULES, Citation, PlanSummary
 from apportion.values.base import Output
@@ -24,7 +25,36 @@ Payoff = Callable[[Output], float]
 
 def citations(plan: PlanSummary, ledger: Ledger, whole: Estimate) -> list[Citation]:
     """`whole` is the job's own estimate."""
-    answer, claims = ledger[facts.ANSWER], ledger[facts.CLAIMS]
+    claims = ledger[facts.CLAIMS]
+    return _cited(plan, ledger, claims, range(len(claims)), whole)
+
+
+def cite_words(plan: PlanSummary, ledger: Ledger, start: int, end: int) -> Citation | None:
+    """For any stretch of the answer, as if it were a claim. None if none of it was scored."""
+    text, (first, last) = ledger[facts.ANSWER]["text"], scored_part(ledger[facts.ANSWER])
+    start, end = trim(text, max(start, first), min(end, last))
+    if start >= end:
+        return None
+    claims = ledger.get(facts.CLAIMS) or []
+    for position, claim in enumerate(claims):
+        named = claim.get("kind") == "tool_name" and claim["start"] <= start and end <= claim["end"]
+        if named or (claim["start"], claim["end"]) == (start, end):
+            return _cited(plan, ledger, claims, [position])[0]
+    earlier = [
+        Claim(start=one["start"], end=min(one["end"], start)) for one in claims if one["start"] < start
+    ]
+    return _cited(plan, ledger, [*earlier, Claim(start=start, end=end)], [len(earlier)])[0]
+
+
+def _cited(
+    plan: PlanSummary,
+    ledger: Ledger,
+    claims: Sequence[Claim],
+    wanted: Iterable[int],
+    whole: Estimate | None = None,
+) -> list[Citation]:
+    """A claim's verdict depends on those before it, and a tool's name on the arguments after it."""
+    answer = ledger[facts.ANSWER]
     shift = scored_part(answer)[0]
     spans = [(claim["start"] - shift, claim["end"] - shift) for claim in claims]
     empty, full = (ledger.outputs[key] for key in anchor_keys(len(plan.players)))
@@ -35,8 +65,9 @@ def citations(plan: PlanSummary, ledger: Ledger, whole: Estimate) -> list[Citati
     # An image or a recording may hold any of a claim's words.
     media = {player for player, label in enumerate(plan.players) if label.medium}
     cited = []
-    for position, (claim, span, verdict) in enumerate(zip(claims, spans, verdicts, strict=True)):
+    for position in wanted:
         checkpoint()
+        claim, span, verdict = claims[position], spans[position], verdicts[position]
         own = tokens_in(span, answer["token_offsets"])
         tokens = verdict.tokens or list(range(own.start, own.stop))
         payoff = _mean_logprob(tokens)
@@ -63,9 +94,9 @@ def citations(plan: PlanSummary, ledger: Ledger, whole: Estimate) -> list[Citati
     return cited
 
 
-def conclude_claim(payoff: Payoff, ledger: Ledger, whole: Estimate) -> Estimate:
+def conclude_claim(payoff: Payoff, ledger: Ledger, whole: Estimate | None) -> Estimate:
     """The values of the game that gives each recorded output this payoff."""
-    if {key: payoff(output) for key, output in ledger.outputs.items()} == ledger.payoffs:
+    if whole and {key: payoff(output) for key, output in ledger.outputs.items()} == ledger.payoffs:
         return whole
     return conclude(ledger, payoff, interactions=0, stop=None)
 

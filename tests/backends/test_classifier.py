@@ -14,6 +14,8 @@ from apportion.answers.classes import classes_in
 from apportion.backends.declarations import TransformersModel
 from apportion.backends.loading import load
 from apportion.backends.local.batches import by_length
+from apportion.display.findings import Findings
+from apportion.display.transcript import transcript
 from apportion.explain import run
 from apportion.games.ledger import Ledger, unpack
 from apportion.plan import make_plan
@@ -23,8 +25,6 @@ from apportion.schema.request import Request
 from apportion.schema.result import RULES
 from apportion.stored import read_stored, restore_plan
 from apportion.verification import recompute, replay
-from apportion_app.dashboard.reading import Reading
-from apportion_app.dashboard.transcript import transcript
 
 WORDS = ["[CLS]", "[PAD]", "[SEP]", "[UNK]", *"abcdefgh"]
 SHAPE = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 16}
@@ -223,10 +223,10 @@ def test_a_long_text_plays_mostly_short_coalitions_and_its_record_verifies_and_i
 
 def test_the_dashboard_shows_a_reply_that_the_model_read(tiny):
     log = chat("user", "a", "assistant", "b c d e")
-    parts = Reading(explain(log, tiny("router")[0])).parts
-    shown = transcript(*read_stored(log, RULES), parts)
-    assert [piece.part for turn in shown.turns for piece in turn.content if piece.part] == parts
-    assert shown.answer is None
+    found = Findings(explain(log, tiny("router")[0]))
+    shown = transcript(*read_stored(log, RULES), found)
+    assert [piece.part for turn in shown.turns for piece in turn.content if piece.part] == found.parts
+    assert (shown.answer, found.outcome) == (None, "label")
 
 
 def test_distilbert_names_the_sentiment_word():

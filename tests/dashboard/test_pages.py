@@ -8,11 +8,11 @@ import re
 import pytest
 
 from apportion import explain
+from apportion.display.transcript import transcript
 from apportion.schema.result import RULES, Label
 from apportion.schema.snapshot import Snapshot
 from apportion.stored import read_stored
 from apportion_app.dashboard.reading import Reading
-from apportion_app.dashboard.transcript import transcript
 from apportion_store.jobs import get_job
 from apportion_store.tables import contents
 from tests.dashboard.visitor import chart, marks, section, text_of
@@ -79,7 +79,8 @@ def test_documents_tools_and_the_held_question(show):
     ]
     tool, *documents = re.findall("<mark.*?>(.*?)</mark>", section(page, "transcript"))
     assert (json.loads(html.unescape(tool)), documents) == (snapshot["tools"][0], ["Go.", "Stay."])
-    assert "In every version of the conversation (question): Why <i?" in text_of(page)
+    assert re.findall('class="held question"[^>]*>(.*?)</span>', page) == ["Why &lt;i?"]
+    assert "so its claims have no sources of their own" in page
 
 
 def test_a_zoomed_job_shows_its_pieces(show):
@@ -139,7 +140,7 @@ def test_a_transcript_holds_every_character_once(seed):
     snapshot = {"messages": [{"role": "user", "content": text} for text in texts]}
     asked = {"players": pick.choice(["tokens", "sentences", "paragraphs", "messages"]), "estimator": "loo"}
     result = explain(mock_job(explanation=asked) | {"snapshot": snapshot})
-    turns = transcript(*read_stored(snapshot, RULES), Reading(result).parts).turns
+    turns = transcript(*read_stored(snapshot, RULES), Reading(result)).turns
     assert ["".join(piece.text for piece in turn.content) for turn in turns] == texts
     coloured = [piece.text for turn in turns for piece in turn.content if piece.part]
     assert coloured == [label.text for label in result.labels]
@@ -149,7 +150,7 @@ def test_features_show_their_values():
     labels = [Label(text=f"{name} = 3", name=name) for name in "ab"]
     reading = Reading(explain(table_job([0, 1, 2, 3])).model_copy(update={"labels": labels}))
     snapshot = Snapshot(features={"a": 3, "b": 3}, background=[{"a": 0, "b": 0}])
-    assert [item.text for item in transcript(snapshot, None, reading.parts).items] == ["a = 3", "b = 3"]
+    assert [item.text for item in transcript(snapshot, None, reading).items] == ["a = 3", "b = 3"]
     assert [row.bar.name for row in reading.bars().rows] == ["b = 3", "a = 3"]
 
 
@@ -188,9 +189,9 @@ def test_citations_name_the_parts_that_raise_each_sentence(site, api, visit):
     job = site.finish(table_job(), api)
     rest = {"start": 0, "end": 4, "intervals": None, "base_value": 0, "grand_value": 1}
     cited = [{"text": "<i>", "values": [1, -2, 3], **rest}, {"text": "Two.", "values": [0, -1, 0], **rest}]
-    store_result(site, api, job, site.result(job, api) | {"citations": cited})
+    store_result(site, api, job, site.result(job, api) | {"answer": "Text.", "citations": cited})
     shown = text_of(section(visit("read").job(job), "citations"))
-    assert shown.endswith("<i> p2 +3.00 p0 +1.00 Two. No part supports this sentence.")
+    assert "1 <i> +3.00 p2 +1.00 p0 2 Two. No source in the prompt." in shown
 
 
 def test_citations_show_only_the_sources_that_the_result_names(site, api, visit):
@@ -201,16 +202,16 @@ def test_citations_show_only_the_sources_that_the_result_names(site, api, visit)
         {"text": "Made up.", "support": "none", "sources": [], **rest},
         {"text": "7", "support": "prompt", "sources": [2], **argument, **rest},
     ]
-    store_result(site, api, job, site.result(job, api) | {"citations": cited})
+    store_result(site, api, job, site.result(job, api) | {"answer": "Text.", "citations": cited})
     shown = text_of(section(visit("read").job(job), "citations"))
-    assert shown.endswith("Made up. No source in the prompt. <b>(id): 7 p2 +3.00")
+    assert "1 Made up. No source in the prompt. 2 <b>(id): 7 +3.00 p2 The answer" in shown
 
 
 def test_a_changed_record_fails_verification(site, api, visit):
     job = site.finish(table_job(), api)
     store_result(site, api, job, site.result(job, api) | {"notes": ["Added later."]})
     report = text_of(visit("read").job(job, "/report"))
-    assert "Verification failed." in report
+    assert report.index("Verification failed. The stored files are not") < report.index("Explanation report")
     assert "Failed The stored files" in report
     assert "Verified." not in report
 

@@ -35,6 +35,8 @@ from apportion_store.settings import ServiceSettings
 
 APPORTION = [sys.executable, "-P", "-m", "apportion_app"]
 PATIENCE = 120
+COPYING = 'default_model = "first"\n[[models]]\nkind = "copying"\nmodel_id = "copier"\n'
+"""Config for `copying_job`."""
 
 
 def wait_until(condition, seconds=PATIENCE):
@@ -93,6 +95,13 @@ def scripted_job(text=None, *, words=12, delay=0, fault=None, model_id="first", 
     explanation = {"roles": ["user"], "players": "tokens", **(explanation or {})}
     config = {"backend": {"kind": "scripted", "model_id": model_id}, "explanation": explanation}
     return {"snapshot": {"messages": messages}, "config": config, **fields}
+
+
+def copying_job(prompt, answer, explanation=None):
+    """For `plugin/copying.py`, which gives citations."""
+    messages = [{"role": "user", "content": prompt}, {"role": "assistant", "content": answer}]
+    config = {"backend": {"kind": "copying"}, "explanation": explanation or {}}
+    return {"snapshot": {"messages": messages}, "config": config}
 
 
 class Deployment:

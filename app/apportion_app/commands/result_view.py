@@ -46,8 +46,8 @@ def print_result(result: dict[str, Any]) -> None:
 
 
 def _print_claims(console: Console, result: dict[str, Any]) -> None:
+    from apportion.display.claim_words import remark_on, subject_of
     from apportion.schema.result import Citation
-    from apportion_app.claim_words import remark_on, subject_of
 
     for citation in map(Citation.model_validate, result["citations"]):
         console.print(plain(f"{subject_of(citation)} {citation.text}".lstrip(), "bold"))

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import Literal, NamedTuple
 
+from apportion.display.numbers import Digits
 from apportion.schema.result import Curve, Interval
-from apportion_app.dashboard.numbers import Digits
 
 _MOST_GAPS = 4
 _THINNEST = 0.3
@@ -37,8 +37,8 @@ class Bar(NamedTuple):
     interval: Interval | None = None
     unclear: bool = False
     part: int | None = None
-    role: str | None = None
-    partner: str | None = None
+    place: str | None = None
+    partner: "Bar | None" = None
     kind: Literal["value", "others", "residual", "total"] = "value"
 
 

@@ -1,10 +1,13 @@
 """A job's page and printable report, and what they link to."""
 
 import json
+import secrets
+import time
 from typing import Annotated, Any
 
 from fastapi import Response
 
+from apportion.display.transcript import transcript
 from apportion.schema.request import posted_snapshot
 from apportion.schema.result import PlanSummary, Result
 from apportion.stored import read_stored
@@ -13,7 +16,6 @@ from apportion_app.auth import Call
 from apportion_app.dashboard.pages import page_router, redirect, render
 from apportion_app.dashboard.reading import Reading
 from apportion_app.dashboard.sessions import session_of, signed_in
-from apportion_app.dashboard.transcript import transcript
 from apportion_app.routes.jobs import cancel_job, follow_job
 from apportion_app.routes.records import get_bundle, get_envelope, get_result, get_verification
 from apportion_app.views import listed
@@ -22,6 +24,7 @@ from apportion_store.archive.manifests import read_manifest
 from apportion_store.archive.verification import Verification, verify_job
 from apportion_store.errors import Damaged
 from apportion_store.jobs import Job, read_part
+from apportion_store.times import timestamp
 
 router = page_router()
 # Players times evaluations. Recomputing more can take many seconds, so the reader must ask for it.
@@ -45,7 +48,7 @@ async def show_report(job_id: str, call: Annotated[Call, signed_in("manifests")]
 @router.get("/jobs/{job_id}/verification")
 async def show_verification(job_id: str, call: Annotated[Call, signed_in("manifests")]) -> Response:
     verification = await get_verification(job_id, call)
-    return render(call.request, "job/verification.html", verification=verification)
+    return render(call.request, "job/verification.html", verification=verification, report=False)
 
 
 @router.post("/jobs/{job_id}/cancel")
@@ -94,6 +97,8 @@ def _page(call: Call, job: Job, verification: Verification | None) -> Response:
         "job": listed(job, call.caller),
         "verification": verification,
         "report": verification is not None,
+        "now": timestamp(time.time()),
+        "live": True,
     }
     return render(call.request, "job.html", **shown)
 
@@ -106,6 +111,7 @@ def _contents(call: Call, job: Job) -> dict[str, Any]:
         reading = Reading(Result.model_validate_json(disclose(call.store, call.caller, job, "result")))
     return {
         "reading": reading,
-        "transcript": transcript(*read_stored(posted, plan.rules), reading.parts if reading else []),
-        "options": plan.config.explanation.value_options,
+        "transcript": transcript(*read_stored(posted, plan.rules), reading),
+        "asked": plan.config.explanation,
+        "nonce": secrets.token_hex(16),
     }

@@ -1,26 +1,26 @@
 """What all pages share: templates, security headers and errors."""
 
 import hashlib
-import re
 from collections.abc import Callable, Coroutine
 from http import HTTPStatus
 from importlib.resources import files
+from importlib.resources.abc import Traversable
 from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 from fastapi.routing import APIRoute
-from jinja2 import Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup, escape
+from jinja2 import PackageLoader
 
+from apportion.display.rendering import STYLE_SHEET, environment
 from apportion_app.dashboard.sessions import HOME, session_of
 from apportion_app.problems import ANSWERS, Unauthenticated
 from apportion_store.errors import Refusal
 
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
-    "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    "media-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
 )
 _HEADERS = {
     "Content-Security-Policy": _POLICY,
@@ -28,8 +28,6 @@ _HEADERS = {
     "Referrer-Policy": "same-origin",
     "Cross-Origin-Resource-Policy": "same-origin",
 }
-# Control characters, and those that reorder text. One stray U+2069 would escape even a <bdi>.
-_UNSEEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u2029\u202a-\u202e\u2066-\u2069]")
 
 
 class Asset(NamedTuple):
@@ -38,44 +36,19 @@ class Asset(NamedTuple):
     version: str
 
 
-def _asset(name: str, media_type: str) -> Asset:
-    content = (files(__package__) / "static" / name).read_bytes()
+def _asset(file: Traversable) -> Asset:
+    content = file.read_bytes()
+    media_type = _MEDIA_TYPES[file.name.rpartition(".")[2]]
     return Asset(content, media_type, hashlib.sha256(content).hexdigest()[:12])
 
 
-_MEDIA_TYPES = {"style.css": "text/css", "script.js": "text/javascript", "icon.svg": "image/svg+xml"}
-ASSETS = {name: _asset(name, media_type) for name, media_type in _MEDIA_TYPES.items()}
+_MEDIA_TYPES = {"css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
+_FILES = [STYLE_SHEET, *(files(__package__) / "static").iterdir()]
+ASSETS = {file.name: _asset(file) for file in _FILES if file.name.endswith(tuple(_MEDIA_TYPES))}
 
-
-def _reveal(value: object) -> object:
-    """Applied to all that a template prints. A form's fields opt out with `|e`, to keep what was typed."""
-    if type(value) is str:
-        return _UNSEEN.sub(lambda found: f"⟨U+{ord(found[0]):04X}⟩", value)
-    return value
-
-
-def _own(text: object, length: int | None = None) -> Markup:
-    """A caller's text within a line of ours, in its own direction."""
-    whole = str(text)
-    shown = whole if length is None or len(whole) <= length else whole[: length - 1].rstrip() + "…"
-    return Markup(f"<bdi>{escape(_reveal(shown))}</bdi>")
-
-
-_TEMPLATES = Environment(
-    loader=PackageLoader(__package__),
-    autoescape=True,
-    finalize=_reveal,
-    undefined=StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-    auto_reload=False,
-)
+_TEMPLATES = environment(PackageLoader(__package__))
 _TEMPLATES.globals |= {"home": HOME, "asset": lambda name: f"{HOME}/{name}?v={ASSETS[name].version}"}
-_TEMPLATES.filters |= {
-    "own": _own,
-    "thousands": "{:,}".format,
-    "sentence": lambda text: f"{text[:1].upper()}{text[1:].rstrip('.')}.",
-}
+_TEMPLATES.filters["sentence"] = lambda text: f"{text[:1].upper()}{text[1:].rstrip('.')}."
 
 
 def render(request: Request, template: str, status: int = 200, **context: Any) -> Response:

@@ -1,4 +1,4 @@
-"""How the command and the dashboard put a claim and its support into words."""
+"""A claim and its support, in words."""
 
 from apportion.schema.result import Citation
 
