@@ -1,0 +1,1 @@
+"""What a job will cost in tokens, money and time. Nothing here bears on its budget, players or values."""
