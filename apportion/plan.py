@@ -101,7 +101,7 @@ class Plan:
             guide_evaluations=self.guide_evaluations + zoom_guide,
             noise_repeats=self.config.explanation.noise_repeats or 0,
             model_calls=cost.model_calls,
-            estimated_tokens=cost.tokens,
+            estimated_tokens=cost.all_tokens,
             answer_source=self.subject.answer_source,
             stand_in=self.subject.stand_in,
             notes=self.notes,

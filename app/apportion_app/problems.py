@@ -2,6 +2,7 @@
 
 import json
 import logging
+import math
 from collections.abc import Mapping
 from http import HTTPStatus
 from typing import Any
@@ -21,6 +22,7 @@ from apportion_store.errors import (
     NoResult,
     NotFound,
     OnHold,
+    OverCap,
     Refusal,
     Unavailable,
     Unfinished,
@@ -64,6 +66,7 @@ ANSWERS: dict[type[Refusal], tuple[int, str]] = {
     Erased: (410, "erased"),
     TooLarge: (413, "body_too_large"),
     Backlog: (429, "too_many_jobs"),
+    OverCap: (429, "daily_cap"),
     Damaged: (500, "damaged"),
     Unavailable: (503, "unavailable"),
 }
@@ -105,7 +108,8 @@ def answer_with_problems(app: FastAPI) -> None:
             log.warning("the service is unavailable", extra=about)
         elif isinstance(error, Damaged):
             log.error("stored data is damaged", extra={"request_id": request.scope["request_id"]})
-        return problem(request.scope, *ANSWERS[type(error)], str(error))
+        headers = {"Retry-After": str(math.ceil(error.seconds))} if isinstance(error, OverCap) else None
+        return problem(request.scope, *ANSWERS[type(error)], str(error), headers=headers)
 
     @app.exception_handler(RequestError)
     async def invalid(request: Request, error: RequestError) -> Response:

@@ -7,6 +7,7 @@ from typing import TypeVar, TypeVarTuple
 
 from anyio import to_thread
 
+from apportion.bill.sizes import tokenizer_of
 from apportion_app.intake import Intake
 from apportion_app.readiness import WriteProbe
 from apportion_app.threads import SharedThreads
@@ -14,6 +15,7 @@ from apportion_store.archive.erasure import erase_expired
 from apportion_store.chores import logged_failures, repeat
 from apportion_store.core import Store
 from apportion_store.logs import log
+from apportion_store.measurements import refresh_rates
 from apportion_store.queue.dispatch import connect
 from apportion_store.queue.line import queues_in_use
 from apportion_store.queue.recovery import recover
@@ -35,6 +37,8 @@ class Service:
         self.study_planners = SharedThreads()
         # Recomputing a large job's values takes many seconds, which no submission should wait for.
         self.readers = SharedThreads()
+        self.has_tokenizers = False
+        """Until then a plan may wait for a download, which the event loop must not."""
         self._couriers = [Courier(store, name) for name in store.settings.webhooks]
 
     @asynccontextmanager
@@ -43,6 +47,8 @@ class Service:
         with logged_failures("checking the queues"):
             self._warn_of_stranded_jobs()
         repeat("dispatching", self.intake.dispatch_new_jobs, 0, stop)
+        threading.Thread(target=self._load_tokenizers, name="loading tokenizers", daemon=True).start()
+        repeat("reading rates", lambda: refresh_rates(self.store), 1, stop)
         repeat("recovering jobs", lambda: recover(self.store), 1, stop)
         repeat("tending studies", lambda: tend_studies(self.store, self.intake.dispatch_all), 0.25, stop)
         repeat(
@@ -61,6 +67,11 @@ class Service:
         if self.store.database.remote:
             return await to_thread.run_sync(read, self.store, *arguments)
         return read(self.store, *arguments)
+
+    def _load_tokenizers(self) -> None:
+        for model in self.store.settings.models:
+            tokenizer_of(model)
+        self.has_tokenizers = True
 
     def _warn_of_stranded_jobs(self) -> None:
         """They are not failed, because a restart that merely forgot `--config` must lose nothing."""

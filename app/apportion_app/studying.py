@@ -2,20 +2,23 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import IO, Any, cast
+from typing import IO, cast
 
+from apportion.bill.forecast import forecast
+from apportion.bill.tariff import Spend
 from apportion.errors import RequestError
 from apportion.games.checkpoints import checkpointed
-from apportion.plan import Plan
 from apportion.schema.parsing import parse
+from apportion.studies.check_costs import check_cost
 from apportion.studies.members import design_study, plan_member
 from apportion.studies.reading import Entry, StudyFile
-from apportion.studies.totals import StudyPlan, add_up
+from apportion.studies.totals import PlannedMember, StudyPlan, add_up
 from apportion_app.bodies import StudySettings
 from apportion_app.spool import Spool
 from apportion_app.submitting import check_webhook
 from apportion_store.core import Store
 from apportion_store.keys import Caller
+from apportion_store.measurements import refresh_rates
 from apportion_store.queue.admission import admit
 from apportion_store.studies.acceptance import Proposal, accept_study, enrolment, first_study
 from apportion_store.studies.records import Study
@@ -26,26 +29,32 @@ class PostedStudy(StudyFile):
     """Within the service's limits. Reading it stops when its caller hangs up."""
 
     def __init__(self, store: Store, caller: Caller, body: Spool) -> None:
-        self._catalog = store.settings
+        self._store, self._catalog = store, store.settings.catalog_of(caller.tenant)
         super().__init__(cast(IO[bytes], body), store.settings.max_body_bytes)
         self.asked = parse(StudySettings, self.settings)
         check_webhook(store, caller, self.asked.webhook)
 
     def __iter__(self) -> Iterator[Entry]:
-        most = self._catalog.max_unfinished_jobs
+        most = self._store.settings.max_unfinished_jobs
         for entry in checkpointed(super().__iter__()):
             if entry.index == most:
                 remedy = "divide it, or have the operator raise `max_unfinished_jobs`"
                 raise RequestError(entry.place, f"a study has at most {most} conversations; {remedy}")
             yield entry
 
-    def members(self) -> Iterator[tuple[dict[str, Any], Plan]]:
+    def members(self) -> Iterator[PlannedMember]:
+        refresh_rates(self._store)
+        rates = self._store.rates
         design = design_study(self, self.asked.config, self._catalog)
-        return (plan_member(entry, self.asked, design, self._catalog) for entry in self)
+        for entry in self:
+            body, plan = plan_member(entry, self.asked, design, self._catalog)
+            yield PlannedMember(
+                body, plan, forecast(plan, rates), check_cost(plan, entry.index, design, rates)
+            )
 
 
 def plan_study(store: Store, caller: Caller, body: Spool) -> StudyPlan:
-    return add_up(plan.summary() for _, plan in PostedStudy(store, caller, body).members())
+    return add_up(PostedStudy(store, caller, body).members())
 
 
 def submit_study(store: Store, caller: Caller, body: Spool, idempotency_key: str | None) -> Study:
@@ -53,10 +62,10 @@ def submit_study(store: Store, caller: Caller, body: Spool, idempotency_key: str
     with store.database.read() as connection:
         if first := first_study(connection, proposal):
             return first
-        tenant = get_tenant(connection, caller.tenant)
     posted = PostedStudy(store, caller, body)
     # Planning takes long, so what would be refused after it is refused before it too.
-    admit(store, tenant, posted.count)
+    with store.database.read() as connection:
+        admit(store, connection, get_tenant(connection, caller.tenant), posted.count, Spend())
     asked = posted.asked.model_dump(include={"metadata", "deadline_seconds", "webhook"})
-    members = (enrolment(caller, index, *member) for index, member in enumerate(posted.members()))
+    members = (enrolment(caller, index, member) for index, member in enumerate(posted.members()))
     return accept_study(store, replace(proposal, **asked), members)

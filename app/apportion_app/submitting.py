@@ -9,7 +9,9 @@ from typing import Annotated
 from fastapi import Header, Response
 from pydantic.json_schema import SkipJsonSchema
 
+from apportion.bill.forecast import forecast
 from apportion.errors import RequestError
+from apportion.games.ledger import Ledger
 from apportion.plan import Plan, make_plan
 from apportion.schema.snapshot import Scalar
 from apportion_app.auth import Call
@@ -38,7 +40,7 @@ IdempotencyKey = Annotated[
 
 
 async def planned(call: Call, body: Posted[JobRequest]) -> Submission:
-    if len(body.content) <= _SMALL_BODY_BYTES:
+    if len(body.content) <= _SMALL_BODY_BYTES and call.service.has_tokenizers:
         # Concurrent requests then plan one after another, while that code is in the processor's cache.
         await asyncio.sleep(0)
         return plan_job(call.store, call.caller, body)
@@ -47,19 +49,27 @@ async def planned(call: Call, body: Posted[JobRequest]) -> Submission:
 
 def plan_job(store: Store, caller: Caller, body: Posted[JobRequest]) -> Submission:
     request = body.parse()
-    return submission_for(
-        store, caller, body.content, request, request.metadata, make_plan(request, store.settings)
-    )
+    plan = make_plan(request, store.settings.catalog_of(caller.tenant))
+    return submission_for(store, caller, body.content, request, request.metadata, plan)
 
 
 def submission_for(
-    store: Store, caller: Caller, body: bytes, handling: Handling, metadata: dict[str, Scalar], plan: Plan
+    store: Store,
+    caller: Caller,
+    body: bytes,
+    handling: Handling,
+    metadata: dict[str, Scalar],
+    plan: Plan,
+    start: Ledger | None = None,
 ) -> Submission:
+    """`start` is what a reanalysis inherits."""
     check_webhook(store, caller, handling.webhook)
+    expected = forecast(plan, store.rates, start)
     return Submission(
         caller,
         body,
-        plan.summary(),
+        expected.shown_in(plan.summary()),
+        expected,
         plan.declaration.name,
         metadata,
         deadline_seconds=handling.deadline_seconds,

@@ -6,6 +6,7 @@ from typing import Any, NotRequired
 from typing_extensions import TypedDict
 
 from apportion.schema.snapshot import Scalar
+from apportion.stages import Stage
 from apportion_store.errors import Damaged, Erased
 from apportion_store.jobs import Job, Status
 from apportion_store.keys import Caller
@@ -37,12 +38,17 @@ class Membership(TypedDict):
 class JobView(TypedDict):
     """`metadata` is null without the scope `read`. Times are RFC 3339, in UTC.
 
+    `stage` is null unless the job is running. `seconds_left` is of work, as of the last progress, and null if
+    it is unknown or the job has ended.
+
     In a list, a job whose stored data was changed has `damage`, and null for what cannot be read.
     """
 
     id: str
     status: Status
     progress: Progress
+    stage: Stage | None
+    seconds_left: float | None
     model: str
     estimand: str
     estimator: str
@@ -71,6 +77,8 @@ def view(job: Job, caller: Caller) -> JobView:
         "id": job.id,
         "status": job.status,
         "progress": {"evaluated": job.evaluated, "planned": job.planned},
+        "stage": (job.stage or "starting") if job.status == "running" else None,
+        "seconds_left": None if job.finished else _seconds_left(job),
         "model": job.model,
         "estimand": job.estimand,
         "estimator": job.estimator,
@@ -85,6 +93,17 @@ def view(job: Job, caller: Caller) -> JobView:
         "on_hold": bool(job.on_hold),
         "metadata": job.read_metadata() if sees_text else None,
     }
+
+
+def _seconds_left(job: Job) -> float | None:
+    """By the plan at first, and then more and more by the job's own pace."""
+    done, worked = min(job.evaluated / max(job.planned, 1), 1), job.worked_seconds or 0
+    by_pace = worked * (1 - done) / done if done else None
+    if job.expected_seconds is None:
+        return by_pace and round(by_pace, 1)
+    # A guided job's evaluations differ too much for its pace to say much.
+    trust = done / (done + (1 if job.estimator == "guided" else 0.1))
+    return round((1 - trust) * max(job.expected_seconds - worked, 0) + trust * (by_pace or 0), 1)
 
 
 class DamagedRecord(TypedDict):

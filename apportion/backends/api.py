@@ -140,10 +140,9 @@ class ApiBackend(GeneratingModel):
         read: Callable[[Json], T],
         logprobs: bool = False,
     ) -> T:
-        body: Json = {"max_tokens": limit, "temperature": 0}
+        body: Json = {"max_tokens": limit + self._declaration.thinking_tokens, "temperature": 0}
         amendments = []
         if self._declaration.reasoning:
-            body["max_tokens"] += self._declaration.reasoning_tokens
             amendments.append(REASONING)
         if logprobs:
             body["logprobs"] = 1 if prompt.continuation else True

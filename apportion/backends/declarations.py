@@ -10,12 +10,14 @@ from apportion.answers.classes import Head, head_of
 from apportion.backends.abilities import ALL_SENSES, Senses
 from apportion.backends.abilities import Ability as Ability
 from apportion.backends.architectures import (
+    CAUSAL,
     CLASSIFIER,
     Architecture,
     ModelConfig,
     architecture_of,
     read_config,
 )
+from apportion.bill.tariff import Tariff
 from apportion.errors import BackendError
 from apportion.media.files import MediaKind
 
@@ -52,6 +54,7 @@ class Offer(BaseModel):
     )
     labels: list[str] | None = Field(None, description="A classifier's classes, or its one output.")
     problem: str | None = Field(None, description="Why no job can use it.")
+    prices: Tariff | None = None
 
 
 class Declaration(BaseModel):
@@ -65,6 +68,13 @@ class Declaration(BaseModel):
 
     kind: str
     model_id: str = Field(min_length=1, max_length=200)
+    prices: Tariff | None = None
+
+    @model_validator(mode="after")
+    def _prices_are_for_tokens(self) -> Self:
+        if self.prices and self.explains != "conversation":
+            raise ValueError("`prices` are for tokens, and this kind of model reads none; remove them")
+        return self
 
     @property
     def name(self) -> str:
@@ -103,6 +113,16 @@ class Declaration(BaseModel):
         """The model whose frozen keys stand in for this one on long prompts."""
         return None
 
+    @property
+    def thinking_tokens(self) -> int:
+        """That a reply may take beyond `max_new_tokens`."""
+        return 0
+
+    @property
+    def tokenizer_source(self) -> tuple[str, str] | None:
+        """The Hugging Face id or folder, and the revision, of what counts its tokens for a plan."""
+        return None
+
     def offer(self) -> Offer:
         return Offer(
             kind=self.kind,
@@ -113,6 +133,7 @@ class Declaration(BaseModel):
             media=sorted(self.senses.media),
             labels=head["labels"] if (head := self.head) else None,
             problem=self.problem,
+            prices=self.prices,
         )
 
     def load(self) -> Any:
@@ -172,6 +193,10 @@ class TransformersModel(TemplatedModel):
     def head(self) -> Head | None:
         config = self.own_config
         return head_of(config) if config and architecture_of(config) is CLASSIFIER else None
+
+    @property
+    def tokenizer_source(self) -> tuple[str, str] | None:
+        return (self.model_id, self.revision) if self.architecture is CAUSAL else None
 
     def offer(self) -> Offer:
         return super().offer().model_copy(update={"architecture": self.architecture.name})
@@ -239,7 +264,7 @@ class ApiModel(RemoteModel, TemplatedModel):
     scoring: Literal["token_ids", "text", "llama-server", "sglang"] | None = Field(
         None, description="How the completions route takes a prompt to echo, or whose own route scores."
     )
-    tokenizer: str | None = Field(None, description="For scoring: a Hugging Face id or a folder.")
+    tokenizer: str | None = Field(None, description="For scoring and prices: a Hugging Face id or a folder.")
     tokenizer_revision: str = "main"
     reasoning: bool = Field(False, description="Thinks before it answers, and gives no logprobs.")
     reasoning_tokens: int = Field(4096, ge=0, description="Allowed for thinking, beyond max_new_tokens.")
@@ -271,6 +296,15 @@ class ApiModel(RemoteModel, TemplatedModel):
         able = {Ability.GENERATE: True, Ability.GENERATE_LOGPROBS: not self.reasoning}
         able[Ability.SCORE] = self.scoring is not None
         return frozenset(ability for ability, has in able.items() if has)
+
+    @property
+    def thinking_tokens(self) -> int:
+        return self.reasoning_tokens if self.reasoning else 0
+
+    @property
+    def tokenizer_source(self) -> tuple[str, str] | None:
+        source = self.tokenizer or (self.scoring not in (None, "llama-server") and self.model_id)
+        return (source, self.tokenizer_revision) if source else None
 
     def load(self) -> Any:
         return self._build(_OWN_ROUTES.get(self.scoring, self.implementation))

@@ -14,6 +14,7 @@ from threading import Thread
 from typing import TypeVar
 
 from apportion.backends.base import Stream
+from apportion.bill.metering import meter
 from apportion.errors import BackendError
 
 Item = TypeVar("Item")
@@ -51,7 +52,8 @@ class FanOut:
         working = min(self._concurrency, slots or len(items), len(items))
         lanes = _lanes(len(items), working if slots else 1)
         # Replies that nobody has saved yet are lost with the process, so few may pile up.
-        room = asyncio.Semaphore(max(256, 4 * self._concurrency))
+        unsaved = 2 * self._concurrency if meter.get() else max(256, 4 * self._concurrency)
+        room = asyncio.Semaphore(unsaved)
 
         def halt(reason: BaseException) -> None:
             failures.append(reason)
@@ -82,9 +84,9 @@ class FanOut:
         self._halt = halt
         try:
             while working:
-                chunk, deadline = [], time.monotonic() + _CHUNK_SECONDS
+                chunk, deadline = list[tuple[int, Reply]](), time.monotonic() + _CHUNK_SECONDS
                 with suppress(Empty):
-                    while working:
+                    while working and len(chunk) < unsaved // 2:
                         if reply := finished.get(timeout=max(0, deadline - time.monotonic())):
                             chunk.append(reply)
                         else:

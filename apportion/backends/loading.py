@@ -8,6 +8,7 @@ from typing import Any
 
 from apportion.backends.base import HasCallsInFlight
 from apportion.backends.declarations import Declaration
+from apportion.bill.metering import untimed
 from apportion.games.checkpoints import SECONDS, checkpoint, watched
 
 _loaded: dict[str, Any] = {}
@@ -18,7 +19,7 @@ def load(declaration: Declaration) -> Any:
     key = declaration.model_dump_json()
     # A loaded model does not wait for one that is loading.
     if key not in _loaded:
-        with _loading:
+        with untimed(), _loading:
             if key not in _loaded:
                 _loaded[key] = declaration.load()
     return _loaded[key]
@@ -70,8 +71,9 @@ def borrow() -> bool:
         return False
     loan.waiting.add(loan)
     try:
-        while not loan.lock.acquire(timeout=SECONDS):
-            checkpoint()
+        with untimed():
+            while not loan.lock.acquire(timeout=SECONDS):
+                checkpoint()
         loan.held = True
     finally:
         loan.waiting.remove(loan)

@@ -29,11 +29,15 @@ class Forecast:
     """Whether the job will do about this work, so that its usage and time correct the rates."""
 
     @property
+    def price(self) -> float | None:
+        return self.spend.price if self.priced else None
+
+    @property
     def for_a_prompt(self) -> Spend:
         return self.spend * (1 / max(sum(one.prompts for one in self.workload.calls), 1))
 
     def shown_in(self, summary: PlanSummary) -> PlanSummary:
-        summary.estimated_price = rounded(self.spend.price if self.priced else None)
+        summary.estimated_price = rounded(self.price)
         summary.estimated_seconds = rounded(self.seconds)
         return summary
 

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-_ITERATIONS = 6
+_ITERATIONS = 8
+_FURTHEST = 12
 # This share of the first guess's doubt comes back with each job, so that rates follow a change.
 _FORGETTING = 0.02
 
@@ -62,5 +63,6 @@ class Law:
             slope = parts / parts.sum()
             gain = covariance @ slope / (slope @ covariance @ slope + self.noise**2)
             logs = before + gain * (math.log(measured / parts.sum()) + slope @ (logs - before))
+            logs = logs.clip(-_FURTHEST, _FURTHEST)
         covariance -= np.outer(gain, slope @ covariance)
         return Fit(dict(zip(self.guesses, logs.tolist(), strict=True)), covariance.tolist())

@@ -25,8 +25,8 @@ def metered(by: Meter) -> Iterator[None]:
 
 
 class Stopwatch:
-    def __init__(self) -> None:
-        self.started = time.monotonic()
+    def __init__(self, seconds: float = 0) -> None:
+        self.started = time.monotonic() - seconds
 
     @property
     def seconds(self) -> float:

@@ -77,7 +77,7 @@ class Rates:
         return {"prompt_tokens": read, "completion_tokens": written, "cached_tokens": cached}
 
     def duration(self, workload: Workload, usage: Mapping[str, float]) -> float | None:
-        return self.seconds and _SECONDS.predict(self.seconds, self._working(workload, usage))
+        return _SECONDS.predict(self.seconds, self._working(workload, usage)) if self.seconds else None
 
     def after_usage(self, calls: Calls, usage: Mapping[str, int]) -> "Rates":
         """`usage` is the whole job's."""

@@ -94,7 +94,10 @@ def _own_calls(
     generates, scored = Ability.GENERATE in needs, subject.scored
     asked = max(len(scored) + generates, 1)
     full, empty = (size_of_prompt(one, model) for one in (game.prompt, subject.empty_prompt))
-    prompts, wholes = (sum(one.prompts for one in games) + repeats, sum(one.wholes for one in games) + repeats)
+    prompts, wholes = (
+        sum(one.prompts for one in games) + repeats,
+        sum(one.wholes for one in games) + repeats,
+    )
     bare = bool(prompts and game.needs_bare)
     first = not answered
     checks = probes(model, game.prompt) if prompts and (generates or first) else 0
@@ -107,9 +110,15 @@ def _own_calls(
         (prompts + bare, answers),
         (bool(checks), {"tokens": new_tokens + model.thinking_tokens}),
     )
-    replies, scorings = prompts * generates + first, (prompts + bare) * len(scored)
+    replies, scorings = (
+        prompts * generates + (first and Ability.GENERATE in model.abilities),
+        (prompts + bare) * len(scored),
+    )
     logged = subject.answer_text if generates else ""
-    writing = {"allowed": 0 if logged else replies * new_tokens, **_beside_text(model, replies + checks, scorings)}
+    writing = {
+        "allowed": 0 if logged else replies * new_tokens,
+        **_beside_text(model, replies + checks, scorings),
+    }
     calls = Calls(
         model.name,
         prompts + first + bare,
@@ -170,6 +179,10 @@ def _passes(game: Game) -> Amounts:
         return {"frozen": pricing.freezing, "guided": guided, "computed": real, "attention": attention}
     # In a prefix tree the player at place i follows at most 2^i different starts.
     starts = 2.0 ** np.arange(len(prices.players)).clip(max=32) if model.guide_model else np.inf
-    passes = opening + game.prompts * prices.fixed + float((prices.players * np.minimum(game.wholes, starts)).sum())
+    passes = (
+        opening
+        + game.prompts * prices.fixed
+        + float((prices.players * np.minimum(game.wholes, starts)).sum())
+    )
     kind = "after_opening" if game.plan.config.explanation.share_opening else "computed"
     return {kind: passes, "attention": passes * (length + 2 * opening)}

@@ -212,7 +212,7 @@ class TokenEstimate(BaseModel):
 
     prompt: int
     scored: int
-    generated: int = Field(description="At most.")
+    generated: int = Field(description="At most, with all the reasoning that is allowed.")
 
 
 class PlanSummary(BaseModel):
@@ -232,6 +232,12 @@ class PlanSummary(BaseModel):
     noise_repeats: int
     model_calls: int = Field(description="At most: prompts or rows sent to the model, repeats included.")
     estimated_tokens: TokenEstimate | None
+    estimated_price: float | None = Field(
+        None, description="The likely one, in the operator's currency. Null without declared prices."
+    )
+    estimated_seconds: float | None = Field(
+        None, description="Of work, without waiting. Null until a job of this model has succeeded."
+    )
     answer_source: AnswerSource | None
     stand_in: bool | None
     notes: list[str]

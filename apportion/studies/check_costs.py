@@ -44,7 +44,8 @@ def check_cost(plan: Plan, index: int, design: Design, known: Known) -> CheckCos
     # A check that is past the operator's limits is not made.
     with suppress(RequestError):
         each = ceil(evaluations / (times := ceil(part * most_jobs)))
-        most = sum([plan.subject.cost(each, passes=each)] * (times - 1), plan.subject.cost(each, passes=each))
+        one = plan.subject.cost(each, passes=each)
+        most = sum([one] * (times - 1), one)
     return CheckCost(evaluations, most, usual.spend * (part * jobs), (usual.seconds or 0) * part * jobs)
 
 

@@ -29,7 +29,7 @@ LEAST_CONVERSATIONS = 8
 """That must be scored without a player before it is called safe."""
 SAMPLE, SUSPECTS, MOST_CANDIDATES = 100, 5, 200
 MOST_ATTEMPTS = 3
-_ALONE_IN, _IN_TURN_IN, _MOST_STEPS = 2, 6, 12
+ALONE_IN, IN_TURN_IN, MOST_STEPS = 2, 6, 12
 
 
 class Case(BaseModel):
@@ -155,7 +155,7 @@ def _settled(inquiry: Inquiry) -> Inquiry:
 def _alone(inquiry: Inquiry) -> list[Check]:
     steps: dict[int, list[list[int]]] = {}
     for key in inquiry.candidates:
-        for case in _at_stake(inquiry, key)[:_ALONE_IN]:
+        for case in _at_stake(inquiry, key)[:ALONE_IN]:
             steps.setdefault(case.member, []).append(case.places[key])
     return [Check(member, steps[member]) for member in sorted(steps)]
 
@@ -167,9 +167,9 @@ def _in_turn(inquiry: Inquiry) -> list[Check]:
     }
     cases = [case for case in _sample(inquiry) if case.member in feared]
     harmed, checks = sum(harm > inquiry.allowed.worst for harm in inquiry.harms.values()), []
-    for case in sorted(cases, key=lambda case: -feared[case.member])[: max(harmed, _IN_TURN_IN)]:
+    for case in sorted(cases, key=lambda case: -feared[case.member])[: max(harmed, IN_TURN_IN)]:
         present = [key for key in inquiry.candidates if key in case.places]
-        apart = sorted(present, key=case.stakes.__getitem__)[-_MOST_STEPS:]
+        apart = sorted(present, key=case.stakes.__getitem__)[-MOST_STEPS:]
         steps = [_places(case, {*present} - {*apart}), *(case.places[key] for key in present if key in apart)]
         checks.append(Check(case.member, list(filter(None, steps)), cumulative=True))
     return sorted(checks, key=lambda check: check.member)

@@ -2,8 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Generator, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Generic, TypeVar
@@ -12,6 +12,7 @@ from apportion import facts
 from apportion.backends.base import Model, Stream
 from apportion.backends.declarations import Declaration, Shape
 from apportion.backends.loading import borrow, load
+from apportion.bill.metering import UNCOUNTED, meter
 from apportion.budgets import Pricing
 from apportion.catalog import Catalog
 from apportion.errors import BackendError, RequestError
@@ -32,12 +33,20 @@ T = TypeVar("T")
 class Cost:
     model_calls: int
     tokens: TokenEstimate | None = None
+    thinking: int = 0
+    """At most. Apart from `tokens`, which the operator's limit is for."""
+
+    @property
+    def all_tokens(self) -> TokenEstimate | None:
+        if not (self.tokens and self.thinking):
+            return self.tokens
+        return self.tokens.model_copy(update={"generated": self.tokens.generated + self.thinking})
 
     def __add__(self, other: "Cost") -> "Cost":
         tokens = self.tokens
         if tokens and other.tokens:
             tokens = TokenEstimate(**{kind: count + getattr(other.tokens, kind) for kind, count in tokens})
-        return Cost(self.model_calls + other.model_calls, tokens)
+        return Cost(self.model_calls + other.model_calls, tokens, self.thinking + other.thinking)
 
 
 @dataclass(frozen=True)
@@ -87,10 +96,15 @@ class ModelUser(Generic[M]):
 
     def count_usage(self) -> None:
         total = Counter(self.model.usage())
-        self.ledger.add_usage({self.usage_prefix + key: new for key, new in (total - self._counted).items()})
-        self._counted = total
+        used, self._counted = total - self._counted, total
+        self.ledger.add_usage({self.usage_prefix + key: new for key, new in used.items()})
+        self._meter(used)
 
-    def counted(self, stream: Stream[T]) -> Stream[T]:
+    def _meter(self, used: Mapping[str, int]) -> None:
+        if note := meter.get():
+            note(used, self.declaration.prices)
+
+    def counted(self, stream: Stream[T]) -> Generator[list[tuple[int, T]], None, None]:
         """The chunks that hold results. Usage is counted, and the run can be stopped, as they are awaited."""
         try:
             for chunk in stream:
@@ -103,6 +117,14 @@ class ModelUser(Generic[M]):
             # A traceback would keep it, and with it the calls in flight, until the garbage is collected.
             if isinstance(stream, Generator):
                 stream.close()
+
+    def answered(self, stream: Stream[T]) -> Stream[T]:
+        """As `counted`, where each result answers a prompt, which a model may do without reporting tokens."""
+        with closing(self.counted(stream)) as chunks:
+            for chunk in chunks:
+                if not self._counted["prompt_tokens"]:
+                    self._meter({UNCOUNTED: len(chunk)})
+                yield chunk
 
     def only(self, stream: Stream[T]) -> T:
         (result,) = (result for chunk in self.counted(stream) for _, result in chunk)

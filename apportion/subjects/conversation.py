@@ -115,11 +115,27 @@ class ConversationSubject(Subject):
         self._record_authorship(log.author, chosen=any(request.config.backend.model_dump().values()))
 
     @cached_property
+    def _probed(self) -> list[Conversation]:
+        """The empty coalition, and two that mix present and absent neighbours."""
+        return self.game.renderer.render(np.arange(len(self.labels)) % [[1], [2], [3]] == 1)
+
+    @property
+    def empty_prompt(self) -> Conversation:
+        return self._probed[0]
+
+    @property
+    def answer_text(self) -> str:
+        """Empty if the log has none."""
+        return self._explained.text
+
+    @cached_property
+    def scored(self) -> Sequence[str]:
+        return self.game.valuation.scored(self._explained)
+
+    @cached_property
     def fingerprint(self) -> str:
-        # The empty coalition, and two that mix present and absent neighbours.
-        probes = np.arange(len(self.labels)) % [[1], [2], [3]] == 1
         answer = Conversation(tuple(filter(None, [self.game.logged])))
-        shown = [self.game.prompt, answer, *self.game.renderer.render(probes)]
+        shown = [self.game.prompt, answer, *self._probed]
         return hashlib.sha256(b"".join(one.digest() for one in shown)).hexdigest()
 
     @property
@@ -133,7 +149,7 @@ class ConversationSubject(Subject):
     @cached_property
     def pricing(self) -> Pricing:
         new_tokens = self.config.generation.max_new_tokens or 0
-        answers = self.game.valuation.scored(self._explained) or [self._explained.text]
+        answers = self.scored or [self.answer_text]
         documents = [-1 - n if one.document is None else one.document for n, one in enumerate(self.labels)]
         lengths = sum(_tokens(answer) or new_tokens for answer in answers)
         pricing = price(self.game, self.declaration, lengths, np.array(documents))
@@ -150,7 +166,7 @@ class ConversationSubject(Subject):
             sum(media_tokens(one, self.declaration) for one in played_whole(game.prompt, game.players)) / 2
         )
         absent -= game.replacements.sum() / BYTES_PER_TOKEN / 2
-        answers = game.valuation.scored(self._explained)
+        answers = self.scored
         generates = Ability.GENERATE in game.valuation.needs
         calls = evaluations * (len(answers) + generates)
         extra_calls = (game.logged is None) + (self.config.explanation.noise_repeats or 0)
@@ -159,14 +175,14 @@ class ConversationSubject(Subject):
         bare = [game.bare_prompt] if game.needs_bare else []
         lengths = [_tokens(answer) or new_tokens for answer in answers]
         each = min(passes / evaluations * full, full - min(absent, 0)) if passes else full - absent
+        replies = evaluations * generates + extra_calls
         tokens = TokenEstimate(
             prompt=math.ceil(calls * each + extra_calls * full + sum(map(self._prompt_tokens, bare))),
             scored=math.ceil(evaluations * sum(lengths) + sum(lengths[: len(bare)])),
-            generated=(evaluations * generates + extra_calls) * new_tokens,
+            generated=replies * new_tokens,
         )
-        return self._within_limit(
-            Cost(calls + extra_calls + len(bare), tokens) + self.judge_cost(evaluations)
-        )
+        own = Cost(calls + extra_calls + len(bare), tokens, replies * self.declaration.thinking_tokens)
+        return self._within_limit(own + self.judge_cost(evaluations))
 
     def _within_limit(self, cost: Cost) -> Cost:
         total, limit = sum(count for _, count in cost.tokens or ()), self.catalog.limits.job_tokens

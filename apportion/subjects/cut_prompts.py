@@ -37,9 +37,7 @@ def check_read_whole(evaluator: Evaluator[LanguageModel], prompt: Conversation, 
     filled = len(texts)
     if not (filled and probes(declared, prompt)):
         return
-    if isinstance(declared, ApiModel) and declared.reasoning:
-        new_tokens += declared.reasoning_tokens
-    added = max(2, math.ceil(new_tokens / filled))
+    added = max(2, math.ceil((new_tokens + declared.thinking_tokens) / filled))
 
     def count(words: int) -> int:
         model = evaluator.model

@@ -28,8 +28,8 @@ _INSTRUCTIONS = (
 _VERDICTS = ("Yes", "No")
 _VERDICT = re.compile(r"\W*(?:answer\W+)?(yes|no)\b", re.IGNORECASE)
 _UNDECIDED = 0.5
-_NEW_TOKENS = 16
-_FRAME_TOKENS = 80
+VERDICT_TOKENS = 16
+FRAME_TOKENS = 80
 _JUDGED_AT_ONCE = 128
 # A server that tokenizes the prompt itself would read these as control tokens.
 _CONTROL_OPENING = re.compile(r"<(?=[^\s<>]{1,60}>)|\[(?=/?[A-Za-z_]*[A-Z_]{3}[A-Za-z_]*\])")
@@ -49,7 +49,7 @@ class Judge(ModelUser[LanguageModel]):
         if new := [reply for reply, fact in verdicts.items() if fact not in self.ledger]:
             with exclusive(self.declaration), keeping():
                 self.sign_in()
-                for chunk in self.counted(
+                for chunk in self.answered(
                     self._ask([_prompt(question, reply, self.declaration) for reply in new])
                 ):
                     for index, output in chunk:
@@ -64,7 +64,7 @@ class Judge(ModelUser[LanguageModel]):
             for scored in self.model.score(prompts, [Written(verdict, prompts[0]) for verdict in _VERDICTS]):
                 yield [(index, Output(logprobs=scores.logprobs)) for index, scores in scored]
         else:
-            for generated in self.model.generate(prompts, _NEW_TOKENS):
+            for generated in self.model.generate(prompts, VERDICT_TOKENS):
                 yield [(index, Output(text=one.text)) for index, one in generated]
 
     def _chance_of_yes(self, verdict: Output) -> float:
@@ -107,13 +107,18 @@ class JudgedEvaluator(ConversationEvaluator):
             yield [(row, saved[replies[row]]) for row in window]
 
 
+def calls_for_a_verdict(judge: Declaration) -> int:
+    return len(_VERDICTS) if Ability.SCORE in judge.abilities else 1
+
+
 def judging_cost(judge: Declaration, replies: int, tokens: float) -> Cost:
     """At most, for one question. `tokens` are those of the question and of one reply."""
     scores = Ability.SCORE in judge.abilities
-    calls = replies * (len(_VERDICTS) if scores else 1)
-    prompt = math.ceil(calls * (_FRAME_TOKENS + tokens))
-    generated = 0 if scores else calls * _NEW_TOKENS
-    return Cost(calls, TokenEstimate(prompt=prompt, scored=calls * scores, generated=generated))
+    calls = replies * calls_for_a_verdict(judge)
+    prompt = math.ceil(calls * (FRAME_TOKENS + tokens))
+    written = 0 if scores else calls
+    estimate = TokenEstimate(prompt=prompt, scored=calls * scores, generated=written * VERDICT_TOKENS)
+    return Cost(calls, estimate, written * judge.thinking_tokens)
 
 
 def _prompt(question: str, reply: str, judge: Declaration) -> Conversation:

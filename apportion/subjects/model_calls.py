@@ -40,7 +40,7 @@ class ModelCalls:
         if not prompts:
             return
         self.check_context(needs)
-        yield from self._evaluator.counted(self._generate_then_score(prompts, needs, scored, draft))
+        yield from self._evaluator.answered(self._generate_then_score(prompts, needs, scored, draft))
 
     def check_context(self, needs: frozenset[Ability]) -> None:
         if Ability.GENERATE in needs and not self._context_checked:

@@ -14,6 +14,7 @@ from scipy.special import softmax
 from tokenizers import Encoding, Tokenizer
 
 from apportion.backends.model_files import fetch, folder_digest
+from apportion.bill.metering import untimed
 from apportion.catalog import EncoderSource
 from apportion.errors import BackendError
 from apportion.games.checkpoints import checkpoint
@@ -133,6 +134,7 @@ def _gelu(hidden: Matrix) -> Matrix:
 @cache
 def load_encoder(source: EncoderSource) -> Encoder:
     try:
-        return Encoder(source)
+        with untimed():
+            return Encoder(source)
     except (OSError, ValueError, SafetensorError) as error:
         raise BackendError(f"cannot load the encoder {source.model_id}: {error}") from error

@@ -31,7 +31,9 @@ def account_of(connection: Connection, tenant: str) -> Account:
     spent = select(literal(0), spending.c.tokens, spending.c.price).where(
         spending.c.tenant == tenant, spending.c.day == day
     )
-    held = select(literal(1), func.sum(holds.c.tokens), func.sum(holds.c.price)).where(holds.c.tenant == tenant)
+    held = select(literal(1), func.sum(holds.c.tokens), func.sum(holds.c.price)).where(
+        holds.c.tenant == tenant
+    )
     sums = [Spend(), Spend()]
     for index, tokens, price in connection.execute(union_all(spent, held)):
         sums[index] = Spend(tokens or 0, price or 0)
@@ -60,7 +62,7 @@ def check_cap(store: Store, connection: Connection, tenant: str, asked: Spend) -
 
 def hold(store: Store, connection: Connection, tenant: str, owner_id: str, estimate: Spend) -> None:
     """For a job or a whole study, until it ends."""
-    if store.settings.terms(tenant).capped:
+    if store.settings.terms(tenant).caps:
         connection.execute(holds.insert(), {"owner_id": owner_id, "tenant": tenant, **vars(estimate)})
 
 
@@ -87,9 +89,8 @@ def is_past_cap(store: Store, tenant: str, needed: Spend) -> bool:
 
 
 def _caps(terms: TenantTerms, asked: Spend) -> dict[str, float]:
-    """By the fields of `Spend`. Work that needs nothing of a cap is not kept out by it."""
-    caps = {"tokens": terms.daily_tokens, "price": terms.daily_price}
-    return {unit: cap for unit, cap in caps.items() if cap is not None and getattr(asked, unit)}
+    """Work that needs nothing of a cap is not kept out by it."""
+    return {unit: cap for unit, cap in terms.caps.items() if getattr(asked, unit)}
 
 
 def _amount(spend: Spend, unit: str) -> str:

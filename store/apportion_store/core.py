@@ -1,9 +1,10 @@
 """The store of one process: its settings, database and signing key."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import sqlalchemy as sql
 
+from apportion.bill.rates import Rates
 from apportion_store.archive.signing import Signer
 from apportion_store.database.base import Database
 from apportion_store.database.postgresql import PostgreSQL, parse_url
@@ -22,6 +23,8 @@ class Store:
     settings: ServiceSettings
     database: Database
     signer: Signer
+    rates: dict[str, Rates] = field(default_factory=dict)
+    """As of the last `measurements.refresh_rates`."""
 
 
 def open_store(settings: ServiceSettings) -> Store:

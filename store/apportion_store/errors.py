@@ -46,6 +46,14 @@ class Backlog(Refusal):
     """The tenant has too many unfinished jobs."""
 
 
+class OverCap(Refusal):
+    """The tenant's daily cap has too little left. It starts anew in `seconds`."""
+
+    def __init__(self, message: str, seconds: float) -> None:
+        super().__init__(message)
+        self.seconds = seconds
+
+
 class Damaged(Refusal):
     """Stored data is not as it was written."""
 

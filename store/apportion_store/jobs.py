@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple, get_args
 from pydantic_core import from_json
 from sqlalchemy import Connection, bindparam, func, select
 
+from apportion.stages import Stage
 from apportion_store.core import Store
 from apportion_store.errors import Damaged, Erased, NoResult, NotFound, Unfinished
 from apportion_store.secret import Secret
@@ -52,6 +53,10 @@ class Job(NamedTuple):
     """Of its snapshot in the study, from 0."""
     study_round: int | None = None
     """0 for a member. A job of a later round checks the study's cut on the member that is its parent."""
+    stage: Stage | None = None
+    expected_seconds: float | None = None
+    worked_seconds: float | None = None
+    """In all attempts, up to the last commit."""
     secret_bytes: bytes | None = None
 
     @property

@@ -18,7 +18,9 @@ _RATES, _FORECAST = TypeAdapter(Rates), TypeAdapter(Forecast)
 def refresh_rates(store: Store) -> None:
     """Plans use the process's copy, so that a submission reads nothing for them."""
     with store.database.read() as connection:
-        store.rates.update({name: _RATES.validate_json(fit) for name, fit in connection.execute(select(rates))})
+        store.rates.update(
+            {name: _RATES.validate_json(fit) for name, fit in connection.execute(select(rates))}
+        )
 
 
 def forecast_of(connection: Connection, job: Job) -> Forecast | None:

@@ -3,11 +3,13 @@
 import os
 import tomllib
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from pydantic import AnyHttpUrl, Field, SecretStr, ValidationError
+from pydantic import AnyHttpUrl, Field, SecretStr, ValidationError, model_validator
 
 from apportion import catalog
+from apportion.backends.declarations import ApiModel
+from apportion.bill.tariff import Price
 from apportion_store.errors import SetupError
 
 ENVIRONMENT_PREFIX = "APPORTION_"
@@ -19,6 +21,21 @@ class Endpoint(catalog.OperatorSection):
     url: AnyHttpUrl
     secret_env: str = Field(description="The environment variable that holds the `whsec_` secret.")
     tenants: list[str] = Field(["default"])
+
+
+class TenantTerms(catalog.OperatorSection):
+    models: list[str] | None = Field(None, description="Each a `model_id` or `kind:model_id`. Default: all.")
+    daily_tokens: int | None = Field(None, ge=0)
+    daily_price: Price | None = None
+
+    @property
+    def caps(self) -> dict[str, float]:
+        """By the fields of `Spend`."""
+        caps = {"tokens": self.daily_tokens, "price": self.daily_price}
+        return {unit: cap for unit, cap in caps.items() if cap is not None}
+
+
+_NO_TERMS = TenantTerms()
 
 
 class ServiceSettings(catalog.Catalog):
@@ -36,6 +53,32 @@ class ServiceSettings(catalog.Catalog):
     retention_days: float | None = Field(None, gt=0)
     log_level: Literal["info", "warning", "error"] = "info"
     webhooks: dict[str, Endpoint] = Field({})
+    tenants: dict[str, TenantTerms] = Field({})
+
+    @model_validator(mode="after")
+    def _terms_can_be_kept(self) -> Self:
+        for tenant, terms in self.tenants.items():
+            if unknown := [name for name in terms.models or () if not self._named(name)]:
+                declared = ", ".join(one.name for one in self.declarations())
+                raise ValueError(
+                    f"tenants.{tenant}.models: {unknown[0]} is not declared; choose from {declared}"
+                )
+            if terms.daily_price is not None:
+                for one in self.catalog_of(tenant).models:
+                    if isinstance(one, ApiModel) and not one.prices:
+                        cause = f"{one.name} has no `prices`, so the cap would not count it"
+                        raise ValueError(f"tenants.{tenant}.daily_price: {cause}; declare them, if only as 0")
+        return self
+
+    def terms(self, tenant: str) -> TenantTerms:
+        return self.tenants.get(tenant, _NO_TERMS)
+
+    def catalog_of(self, tenant: str) -> catalog.Catalog:
+        """To the tenant, a model that is not on its list is not declared."""
+        if (names := self.terms(tenant).models) is None:
+            return self
+        listed = [one for one in self.models if one.model_id in names or one.name in names]
+        return self.model_copy(update={"models": listed})
 
 
 def load_settings(config: Path | None = None, **flags: Any) -> ServiceSettings:

@@ -121,6 +121,9 @@ class _Jobs(_OfAJob):
     study_id: Named[str | None] = Column(Text)
     study_index: Named[int | None]
     study_round: Named[int | None]
+    stage: Named[str | None] = Column(Text)
+    expected_seconds: Named[float | None]
+    worked_seconds: Named[float | None]
 
 
 jobs = Table(
@@ -221,6 +224,7 @@ class _Line(_OfAJob):
     suspected: Named[bool] = Column(server_default=false())
     deadline_at: Named[float | None]
     study_id: Named[str | None] = Column(Text)
+    forecast: Named[str | None] = Column(Text)
 
 
 line = Table(
@@ -271,6 +275,41 @@ class _Pauses(TypedColumns):
 
 
 pauses = Table("pauses", schema, _Pauses)
+
+
+class _Rates(TypedColumns):
+    """What a model's jobs have shown, as the JSON of `apportion.bill.rates.Rates`."""
+
+    name: Named[str] = Column(Text, primary_key=True)
+    fit: Named[str] = Column(Text)
+
+
+rates = Table("rates", schema, _Rates)
+
+
+class _Spend(TypedColumns):
+    tokens: Named[float]
+    price: Named[float]
+
+
+class _Spending(_Spend):
+    """Of a tenant with a cap, by days since 1970 in UTC. It names no job, so no erasure changes it."""
+
+    tenant: Named[str] = Column(Text, primary_key=True)
+    day: Named[int] = Column(primary_key=True, autoincrement=False)
+
+
+spending = Table("spending", schema, _Spending)
+
+
+class _Holds(_Spend):
+    """What is left of the estimate for an unfinished job or study of a tenant with a cap."""
+
+    owner_id: Named[str] = Column(Text, primary_key=True)
+    tenant: Named[str] = Column(Text)
+
+
+holds = Table("holds", schema, _Holds, Index("holds_by_tenant", "tenant"))
 
 
 class _Records(TypedColumns):

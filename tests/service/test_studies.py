@@ -64,7 +64,8 @@ def test_a_study_is_planned_run_summarized_compared_and_erased(service, client):
         {"id": study["id"], "index": n, "round": 0} for n in range(8)
     ]
     assert (
-        sum(job["progress"]["planned"] for job in members) == plan["evaluations"] + plan["guide_evaluations"]
+        sum(job["progress"]["planned"] for job in members)
+        == plan["evaluations"] - plan["check_evaluations"] + plan["guide_evaluations"]
     )
     checks = client.get(f"{path}/jobs", params={"checks": True}).json()["items"]
     assert len(checks) == study["checks"]["succeeded"] >= 8

@@ -20,6 +20,7 @@ from apportion_store.plans import stored_plan
 from apportion_store.queue import shares
 from apportion_worker.interruptions import Interruption, patiently
 from apportion_worker.pace import Pace
+from apportion_worker.tab import Tab
 
 _POLL_SECONDS = 0.015
 # Between two batches the owner fits what it has. Leaving then would cost a guide's frozen keys.
@@ -34,6 +35,7 @@ class Helper:
     def __init__(self, store: Store, job: Job) -> None:
         self._store, self.job = store, job
         self._lines: list[bytes] = []
+        self._tab = Tab(store, job)
         self.evaluations = 0
         self.wanted_elsewhere = False
         """Set it from any thread. Calls in flight are delivered first."""
@@ -44,7 +46,13 @@ class Helper:
 
     def work(self) -> None:
         """A failure ends the help. If it is the job's own, the owner meets it too."""
-        with suppress(Leaving), on_behalf_of(self.job.tenant), impatient(), exclusive(self._plan.declaration):
+        with (
+            suppress(Leaving),
+            self._tab.running(),
+            on_behalf_of(self.job.tenant),
+            impatient(),
+            exclusive(self._plan.declaration),
+        ):
             self._play_batches()
 
     def _play_batches(self) -> None:
@@ -93,5 +101,7 @@ class Helper:
                 raise Leaving
             if not share.current:
                 self.wanted_elsewhere = True
+        if lines and self._tab.is_past_cap():
+            self.wanted_elsewhere = True
         if self.wanted_elsewhere:
             interrupt(self._plan.declaration, Leaving())

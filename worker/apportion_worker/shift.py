@@ -13,6 +13,7 @@ from apportion.backends.declarations import Declaration, RemoteModel
 from apportion.backends.loading import another_run_waits, interrupt
 from apportion.backends.patience import impatient
 from apportion.backends.reuse import on_behalf_of
+from apportion.bill.metering import Stopwatch
 from apportion.errors import BackendError, RequestError, ServerBusy
 from apportion.explain import run
 from apportion.games.checkpoints import watched
@@ -20,6 +21,7 @@ from apportion.games.ledger import Ledger
 from apportion.plan import Plan
 from apportion.schema.result import Result
 from apportion.sharing import divided_by
+from apportion.stages import stage_of
 from apportion_store.errors import Damaged, Erased, Fenced, Unavailable
 from apportion_store.plans import stored_plan
 from apportion_store.queue.attempts import Attempt
@@ -29,15 +31,24 @@ from apportion_store.queue.recovery import TOO_LATE
 from apportion_worker.crew import Crew
 from apportion_worker.interruptions import Interruption, patiently
 from apportion_worker.shared_game import SharedGame
+from apportion_worker.tab import Tab
 
 log = logging.getLogger("apportion")
 
 # A resumed job runs for at least this many times what it took to get going again.
 _RESUME_FACTOR = 4
 _HELPER_LEAVES_SECONDS = 0.2
+_CAP_REACHED = failure(
+    "cap_reached",
+    "your jobs used more than their estimates, and today's cap is spent; submit it again after 00:00 UTC",
+)
 
 
 class Overdue(Interruption):
+    pass
+
+
+class PastCap(Interruption):
     pass
 
 
@@ -74,6 +85,7 @@ class Shift:
         self._length = self._store.settings.turn_seconds
         self._resuming = attempt.job.evaluated > 0
         self._learned = False
+        self._tab, self._stopwatch = Tab(self._store, attempt.job), Stopwatch(attempt.job.worked_seconds or 0)
         self._declaration: Declaration | None = None
 
     def work(self) -> None:
@@ -87,9 +99,13 @@ class Shift:
         attempt = self._attempt
         about = {"job_id": attempt.job.id, "attempt": attempt.number}
         log.info("job started", extra=about)
-        ledger = Ledger(patiently(attempt.load_ledger), self._sink)
+        ledger = self._ledger = Ledger(patiently(attempt.load_ledger), self._sink)
         try:
-            with watched(partial(self._while_computing, ledger)):
+            with (
+                watched(partial(self._while_computing, ledger)),
+                self._tab.running(),
+                self._stopwatch.timing(),
+            ):
                 outcome = self._explain(ledger)
         except (MakingWay, Stopping) as reason:
             patiently(attempt.release, to_back=isinstance(reason, MakingWay))
@@ -103,15 +119,19 @@ class Shift:
     def _explain(self, ledger: Ledger) -> Outcome:
         try:
             self._check_deadline()
+            if self._tab.is_past_cap():
+                return _CAP_REACHED
             plan = patiently(stored_plan, self._store, self._attempt.job)
             self._declaration = plan.declaration
             result = self._run(plan, ledger)
             ledger.flush()
-            return Outcome("succeeded", result.model_dump_json().encode())
+            return Outcome("succeeded", result.model_dump_json().encode(), seconds=self._stopwatch.seconds)
         except (Fenced, Damaged):
             raise
         except Overdue:
             return TOO_LATE
+        except PastCap:
+            return _CAP_REACHED
         except RequestError as error:
             return failure("invalid_request", str(error))
         except BackendError as error:
@@ -134,12 +154,20 @@ class Shift:
 
     def _sink(self, lines: list[bytes], evaluated: int) -> None:
         progressed = evaluated > self._attempt.job.evaluated
+        progress = {"stage": stage_of(self._ledger), "worked_seconds": self._stopwatch.seconds}
+        # Charged first: a worker that dies in between has still used it.
+        past_cap = bool(lines) and self._tab.is_past_cap()
         try:
-            patiently(self._attempt.commit, lines, evaluated) if lines else patiently(self._attempt.check)
+            if lines:
+                patiently(self._attempt.commit, lines, evaluated, **progress)
+            else:
+                patiently(self._attempt.check)
         except Fenced:
             raise Superseded from None
         self._learned = self._learned or any(from_json(line)["type"] != "usage" for line in lines)
         self._check_deadline()
+        if past_cap and progressed and evaluated < self._attempt.job.planned:
+            self._interrupt(PastCap())
         # Only just after a commit, so that no turn is wasted and no call in hand is paid for twice.
         if progressed and self._stop.is_set():
             self._interrupt(Stopping())

@@ -19,7 +19,7 @@ class Tab:
 
     def __init__(self, store: Store, job: Job) -> None:
         self._store, self._job = store, job
-        self._capped = store.settings.terms(job.tenant).capped
+        self._capped = bool(store.settings.terms(job.tenant).caps)
         self._owed = self._for_a_prompt = Spend()
         self._needed = _OF_EVERY_CAP
 

@@ -47,7 +47,7 @@ def show_jobs(call: Annotated[Call, signed_in()]) -> Response:
         older=page.next_cursor and urlencode([*filters, ("cursor", page.next_cursor)]),
         statuses=get_args(Status),
         estimands=ESTIMANDS,
-        models=call.store.settings.declarations(),
+        models=call.store.settings.catalog_of(call.caller.tenant).declarations(),
     )
 
 

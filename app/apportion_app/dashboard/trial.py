@@ -77,7 +77,7 @@ def _request(form: Form) -> dict[str, Any]:
 def _form_page(
     call: Call, form: Form, status: int = 200, error: str | None = None, culprit: str | None = None
 ) -> Response:
-    settings = call.store.settings
+    settings = call.store.settings.catalog_of(call.caller.tenant)
     models = [one for one in settings.declarations() if one.explains == "conversation"]
     models.sort(key=lambda one: settings.default_model not in (one.name, one.model_id))
     about = {"form": form, "error": error, "culprit": culprit, "nonce": secrets.token_hex(16)}

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from anyio import to_thread
 from fastapi import APIRouter, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 from redis import RedisError
 
 from apportion.backends.declarations import Offer
@@ -16,6 +16,7 @@ from apportion_app.problems import problems
 from apportion_app.responses import download
 from apportion_app.service import Service
 from apportion_store import metrics
+from apportion_store.caps import account_of
 from apportion_store.queue.dispatch import live_workers
 from apportion_store.times import timestamp
 
@@ -33,6 +34,20 @@ class Readiness(BaseModel):
     workers: int
 
 
+class Cap(BaseModel):
+    limit: float
+    spent: float = Field(description="Today, as the models reported it.")
+    held: float = Field(description="What unfinished jobs and studies are expected to need yet.")
+
+
+class Caps(BaseModel):
+    """Each is null if there is no such cap."""
+
+    tokens: Cap | None = None
+    price: Cap | None = None
+    resets_at: str | None
+
+
 class SigningKey(BaseModel):
     id: str
     pem: str
@@ -42,7 +57,21 @@ class SigningKey(BaseModel):
 
 @router.get("/v1/models", responses=_GUARDED)
 def list_models(call: Annotated[Call, needs("status")]) -> list[Offer]:
-    return [declaration.offer() for declaration in call.store.settings.declarations()]
+    """Those that your tenant may use."""
+    return [one.offer() for one in call.store.settings.catalog_of(call.caller.tenant).declarations()]
+
+
+@router.get("/v1/caps", responses=_GUARDED)
+def get_caps(call: Annotated[Call, needs("status")]) -> Caps:
+    """Your tenant's daily caps, and what is left of them."""
+    terms = call.store.settings.terms(call.caller.tenant)
+    with call.store.database.read() as connection:
+        spent, held, resets_at = account_of(connection, call.caller.tenant)
+    caps = {
+        unit: Cap(limit=limit, spent=getattr(spent, unit), held=getattr(held, unit))
+        for unit, limit in terms.caps.items()
+    }
+    return Caps(**caps, resets_at=timestamp(resets_at))
 
 
 @router.get("/v1/estimators", responses=_GUARDED, dependencies=[needs("status")])

@@ -22,6 +22,7 @@ from apportion_app.submitting import IdempotencyKey, accept, accepted_response, 
 from apportion_app.views import JobView, view
 from apportion_store.errors import Unavailable
 from apportion_store.jobs import FINAL, Job
+from apportion_store.measurements import refresh_rates
 from apportion_store.queue.ending import cancel
 from apportion_store.queue.retries import Idempotency
 
@@ -54,6 +55,7 @@ async def submit_job(
 @router.post("/v1/plans", responses=problems(413))
 async def plan_job_only(body: JobBody, call: Annotated[Call, needs("submit")]) -> PlanSummary:
     """What this job would do and cost. Nothing is stored, and no model is called."""
+    await call.service.look_up(refresh_rates)
     return (await planned(call, body)).plan
 
 

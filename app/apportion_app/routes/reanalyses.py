@@ -23,6 +23,7 @@ from apportion_store.core import Store
 from apportion_store.errors import NoResult
 from apportion_store.jobs import Job, read_ledger, read_part, require_success, split_lines
 from apportion_store.keys import Caller
+from apportion_store.measurements import refresh_rates
 from apportion_store.plans import stored_plan
 from apportion_store.queue.retries import Idempotency
 from apportion_store.queue.submission import Submission
@@ -59,7 +60,10 @@ def plan_reanalysis(store: Store, parent: Job, caller: Caller, asked: Reanalysis
     if not read_manifest(store, parent)["ledger_kept"]:
         raise NoResult('this job kept no ledger (`archive.path` was ""); submit it again instead')
     plan, lines = derive(
-        parent_plan, Ledger(split_lines(read_ledger(store, parent))), asked.explanation, store.settings
+        parent_plan,
+        Ledger(split_lines(read_ledger(store, parent))),
+        asked.explanation,
+        store.settings.catalog_of(caller.tenant),
     )
     metadata = parent.read_metadata() if asked.metadata is None else asked.metadata
     whole = {
@@ -68,6 +72,8 @@ def plan_reanalysis(store: Store, parent: Job, caller: Caller, asked: Reanalysis
         "metadata": metadata,
         **asked.model_dump(include=set(Handling.model_fields), exclude_none=True),
     }
-    submission = submission_for(store, caller, json.dumps(whole).encode(), asked, metadata, plan)
+    refresh_rates(store)
+    body, start = json.dumps(whole).encode(), Ledger(lines, brief=True)
+    submission = submission_for(store, caller, body, asked, metadata, plan, start)
     log_access(store, caller, "reanalyze", [parent])
     return replace(submission, parent_id=parent.id, ledger=lines)

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Delete, Update, select
 from sqlalchemy.sql.dml import ReturningUpdate
@@ -33,7 +34,8 @@ class Attempt:
         self.chunks = list(read_ledger(self.store, self.job))
         return list(split_lines(self.chunks))
 
-    def commit(self, lines: Sequence[bytes], evaluated: int) -> None:
+    def commit(self, lines: Sequence[bytes], evaluated: int, **progress: Any) -> None:
+        """`progress` holds further columns of the job."""
         chunk = b"".join(lines)
         row = {
             "number": self.job.number,
@@ -48,9 +50,9 @@ class Attempt:
             self.fenced(connection, renewal)
             # A commit whose acknowledgement was lost is tried again.
             connection.execute(self.store.database.upsert(ledger_chunks).on_conflict_do_nothing(), row)
-            update_job(connection, self.job.number, evaluated=evaluated)
+            update_job(connection, self.job.number, evaluated=evaluated, **progress)
         self.chunks.append(chunk)
-        self.job = self.job._replace(evaluated=evaluated)
+        self.job = self.job._replace(evaluated=evaluated, **progress)
 
     def check(self) -> None:
         with self.store.database.read() as connection:

@@ -13,6 +13,7 @@ from apportion.schema.result import PlanSummary
 from apportion_store import metrics, webhooks
 from apportion_store.archive.chain import append_record
 from apportion_store.archive.manifests import draft_statement
+from apportion_store.caps import release
 from apportion_store.core import Store
 from apportion_store.errors import Damaged, Erased, Fenced
 from apportion_store.jobs import (
@@ -24,6 +25,7 @@ from apportion_store.jobs import (
     split_lines,
     update_job,
 )
+from apportion_store.measurements import forecast_of, record_rates
 from apportion_store.queue.attempts import Attempt, seize
 from apportion_store.queue.shares import forget_shares
 from apportion_store.tables import contents, ledger_chunks, line
@@ -32,7 +34,7 @@ from apportion_store.tenants import lock_tenant, update_tenant
 log = logging.getLogger("apportion")
 
 ErrorCode = Literal[
-    "invalid_request", "backend_error", "deadline_exceeded", "worker_crashed", "internal_error"
+    "invalid_request", "backend_error", "deadline_exceeded", "cap_reached", "worker_crashed", "internal_error"
 ]
 
 
@@ -42,6 +44,8 @@ class Outcome:
     result: bytes | None = None
     error_code: ErrorCode | None = None
     error_message: str = ""
+    seconds: float | None = None
+    """Of work, if it succeeded."""
 
 
 def failure(code: ErrorCode, message: str) -> Outcome:
@@ -72,7 +76,10 @@ def finish(attempt: Attempt, outcome: Outcome, ledger: Ledger, chunks: StoredLed
     statement = draft_statement(job, summary, ledger, files)
     result = outcome.result and secret.encrypt(outcome.result)
     with store.database.write() as connection:
+        expected = forecast_of(connection, job)
         _leave_line(connection, attempt, job)
+        if outcome.seconds and expected and expected.instructive:
+            record_rates(store, connection, expected, ledger.usage, outcome.seconds)
         position = append_record(store, connection, job.tenant, statement)
         update_job(connection, job.number, manifest_position=position, **changes)
         if result:
@@ -104,6 +111,7 @@ def _leave_line(connection: Connection, attempt: Attempt, ended: Job) -> None:
     tenant = lock_tenant(connection, ended.tenant)
     attempt.fenced(connection, line.delete())
     forget_shares(connection, ended.number)
+    release(connection, ended.id)
     update_tenant(connection, ended.tenant, unfinished=tenant.unfinished - 1)
     webhooks.schedule(connection, ended)
     metrics.count(attempt.store, connection, ended)

@@ -8,10 +8,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from pydantic_core import to_json
 from sqlalchemy import Connection, TableClause
 
+from apportion.bill.forecast import Forecast
 from apportion.errors import RequestError
 from apportion.schema.result import PlanSummary
+from apportion_store.caps import hold
 from apportion_store.core import Store
 from apportion_store.errors import Erased, Refusal
 from apportion_store.jobs import Job, find_job, new_id
@@ -36,6 +39,7 @@ class Submission:
     caller: Caller
     request: bytes
     plan: PlanSummary
+    forecast: Forecast
     queue: str
     metadata: dict[str, Any] = field(default_factory=dict)
     idempotency: Idempotency | None = None
@@ -65,10 +69,12 @@ def submit(store: Store, submissions: Sequence[Submission]) -> list[Job | Refusa
                 if job is None:
                     if submission.parent_id and find_job(connection, tenant, submission.parent_id).erased_at:
                         raise Erased
-                    tenants[tenant] = admit(store, tenants[tenant], 1)
+                    estimate = submission.forecast.spend
+                    tenants[tenant] = admit(store, connection, tenants[tenant], 1, estimate)
                     place = submission.queue, tenant
                     turns[place] = turns[place] + STEP if place in turns else next_turn(connection, *place)
                     job = new_job(connection, submission, rows, {"turn": turns[place]})
+                    hold(store, connection, tenant, job.id, estimate)
                 outcomes.append(job)
             except (Refusal, RequestError) as refusal:
                 outcomes.append(refusal)
@@ -104,6 +110,7 @@ def new_job(
         "estimator": plan.estimator,
         "planned": plan.evaluations + plan.guide_evaluations,
         "evaluated": 0,
+        "expected_seconds": submission.forecast.seconds,
         "created_at": now,
         "deadline_at": submission.deadline_seconds and now + submission.deadline_seconds,
         "parent_id": submission.parent_id,
@@ -116,7 +123,9 @@ def new_job(
     request, summary = secret.encrypt(submission.request), secret.encrypt(plan.model_dump_json().encode())
     rows[contents].append({"number": number, "request": request, "plan": summary})
     in_line = {"tenant": tenant, "queue": job.queue, "deadline_at": job.deadline_at, "study_id": job.study_id}
-    rows[line].append({"number": number, **in_line, **place})
+    rows[line].append(
+        {"number": number, "forecast": to_json(submission.forecast).decode(), **in_line, **place}
+    )
     for position, lines in enumerate(submission.ledger):
         rows[ledger_chunks].append({"number": number, "position": position, "lines": secret.encrypt(lines)})
         if len(lines) > _LONG_LINE_BYTES:

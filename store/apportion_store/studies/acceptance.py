@@ -15,9 +15,12 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, select
 
+from apportion.bill.tariff import Spend
 from apportion.errors import RequestError
 from apportion.plan import Plan
+from apportion.studies.totals import PlannedMember
 from apportion.subjects.conversation import ConversationSubject
+from apportion_store.caps import hold
 from apportion_store.core import Store
 from apportion_store.errors import Unavailable
 from apportion_store.jobs import new_id
@@ -44,20 +47,31 @@ class Enrolment(NamedTuple):
     study_index: int
     kin: bytes
     """Of its system prompt and tools. Jobs that share them run in a row, while a worker has their keys."""
+    estimate: Spend
+    """With its part of the checks of the cut."""
 
 
-def enrolment(
-    caller: Caller, index: int, body: dict[str, Any], plan: Plan, parent_id: str | None = None
-) -> Enrolment:
+def enrolment(caller: Caller, index: int, member: PlannedMember, parent_id: str | None = None) -> Enrolment:
+    body, plan, expected, checks = member
     request = json.dumps(body, ensure_ascii=False).encode()
     submission = Submission(
-        caller, request, plan.summary(), plan.declaration.name, plan.request.metadata, parent_id=parent_id
+        caller,
+        request,
+        expected.shown_in(plan.summary()),
+        expected,
+        plan.declaration.name,
+        plan.request.metadata,
+        parent_id=parent_id,
     )
+    return Enrolment(submission, index, _kin(plan), expected.spend + checks.spend)
+
+
+def _kin(plan: Plan) -> bytes:
     if not isinstance(plan.subject, ConversationSubject):
-        return Enrolment(submission, index, b"")
+        return b""
     prompt = plan.subject.game.prompt
     opening = takewhile(lambda message: message.role in ("system", "developer"), prompt.messages)
-    return Enrolment(submission, index, prompt._replace(messages=tuple(opening)).digest())
+    return prompt._replace(messages=tuple(opening)).digest()
 
 
 @dataclass(frozen=True)
@@ -84,7 +98,7 @@ class Seating:
     def add(self, connection: Connection, batch: Iterable[Enrolment], *, staged: bool) -> None:
         study = self._study
         rows: Rows = defaultdict(list)
-        for submission, index, kin in batch:
+        for submission, index, kin, _ in batch:
             turn = PARKED + self._kins.setdefault(kin, len(self._kins)) * _TURNS_OF_A_KIN + index
             withheld = {"lease_until": WITHHELD, "deadline_at": None} if staged else {}
             new_job(
@@ -105,13 +119,14 @@ def accept_study(store: Store, proposal: Proposal, members: Iterable[Enrolment])
     """The new study, or the one that its idempotency key names. If this raises, nothing stays."""
     study = _begin(store, proposal)
     try:
-        seating, size = Seating(study), 0
+        seating, size, estimate = Seating(study), 0, Spend()
         for batch in batches(members):
             with store.database.write() as connection:
                 _update_staged(connection, study, staged_at=store.database.now)
                 seating.add(connection, batch, staged=True)
             size += len(batch)
-        return _publish(store, proposal, study, size)
+            estimate = sum((one.estimate for one in batch), estimate)
+        return _publish(store, proposal, study, size, estimate)
     finally:
         # What an outage leaves here is found later, as after a crash.
         with suppress(Unavailable), store.database.write() as connection:
@@ -195,12 +210,14 @@ def _update_staged(connection: Connection, study: Study, **columns: object) -> N
         )
 
 
-def _publish(store: Store, proposal: Proposal, study: Study, size: int) -> Study:
+def _publish(store: Store, proposal: Proposal, study: Study, size: int, estimate: Spend) -> Study:
     with store.database.write() as connection:
         tenant = lock_tenant(connection, study.tenant)
         if first := first_study(connection, proposal):
             return first
-        update_tenant(connection, tenant.name, unfinished=admit(store, tenant, size).unfinished)
+        tenant = admit(store, connection, tenant, size, estimate)
+        update_tenant(connection, tenant.name, unfinished=tenant.unfinished)
+        hold(store, connection, tenant.name, study.id, estimate)
         _update_staged(
             connection, study, status="accepted", staged_at=None, kept=size, idempotency=proposal.idempotency
         )

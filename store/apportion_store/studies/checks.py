@@ -9,12 +9,15 @@ from contextlib import suppress
 
 from sqlalchemy import select
 
+from apportion.bill.forecast import forecast
 from apportion.errors import RequestError
 from apportion.plan import make_plan
 from apportion.schema.parsing import parse
 from apportion.schema.request import Request
 from apportion.schema.result import PlanSummary
+from apportion.studies.check_costs import CheckCost
 from apportion.studies.cut import Check, Inquiry, advance, check_body
+from apportion.studies.totals import PlannedMember
 from apportion_store.core import Store
 from apportion_store.errors import Damaged, Erased
 from apportion_store.jobs import Job, job_by_number, read_part
@@ -85,4 +88,6 @@ def _planned(store: Store, members: dict[int | None, Job], checks: dict[int, Che
             resolved = PlanSummary.model_validate_json(read_part(store, member, "plan")).config
             body = check_body(json.loads(read_part(store, member, "request")), resolved, check)
             caller = Caller(member.key_id, member.tenant, frozenset())
-            yield enrolment(caller, index, body, make_plan(parse(Request, body), store.settings), member.id)
+            plan = make_plan(parse(Request, body), store.settings.catalog_of(member.tenant))
+            planned = PlannedMember(body, plan, forecast(plan, store.rates), CheckCost())
+            yield enrolment(caller, index, planned, member.id)

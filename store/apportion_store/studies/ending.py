@@ -5,6 +5,7 @@ import time
 from sqlalchemy import Connection, exists, select
 
 from apportion_store import webhooks
+from apportion_store.caps import release
 from apportion_store.core import Store
 from apportion_store.jobs import FinalStatus
 from apportion_store.logs import log
@@ -41,6 +42,7 @@ def end_study(store: Store, study: Study, status: FinalStatus, error_code: str |
         if update_study(
             connection, study, status=status, error_code=error_code, finished_at=ended.finished_at
         ):
+            release(connection, study.id)
             webhooks.schedule(connection, ended)
             log.info(
                 "study finished", extra={"study_id": study.id, "status": status, "error_code": error_code}

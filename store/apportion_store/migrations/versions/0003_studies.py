@@ -10,6 +10,7 @@ down_revision = "0002"
 def upgrade() -> None:
     _add_studies()
     _add_shared_work()
+    _add_the_bill()
 
 
 def _add_studies() -> None:
@@ -79,6 +80,29 @@ def _add_shared_work() -> None:
         sa.Column("taken_at", sa.Double(), nullable=False),
         sa.Column("lines", sa.LargeBinary()),
     )
+
+
+def _add_the_bill() -> None:
+    op.add_column("jobs", sa.Column("stage", sa.Text()))
+    op.add_column("jobs", sa.Column("expected_seconds", sa.Double()))
+    op.add_column("jobs", sa.Column("worked_seconds", sa.Double()))
+    op.add_column("line", sa.Column("forecast", sa.Text()))
+    op.create_table(
+        "rates", sa.Column("name", sa.Text(), primary_key=True), sa.Column("fit", sa.Text(), nullable=False)
+    )
+    op.create_table(
+        "spending",
+        sa.Column("tenant", sa.Text(), primary_key=True),
+        sa.Column("day", sa.Integer(), primary_key=True, autoincrement=False),
+        *(sa.Column(name, sa.Double(), nullable=False) for name in ("tokens", "price")),
+    )
+    op.create_table(
+        "holds",
+        sa.Column("owner_id", sa.Text(), primary_key=True),
+        sa.Column("tenant", sa.Text(), nullable=False),
+        *(sa.Column(name, sa.Double(), nullable=False) for name in ("tokens", "price")),
+    )
+    op.create_index("holds_by_tenant", "holds", ["tenant"])
 
 
 def _index_where(name: str, table: str, columns: list[str], condition: str) -> None:
