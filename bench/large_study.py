@@ -73,12 +73,15 @@ def measure(service, size):
         posting = pool.submit(timed, owner.post, "/v1/studies", content=content)
         while not posting.done():
             polls.append(timed(other.get, f"/v1/jobs/{job['id']}")[0])
-            submissions.append(timed(other.post, "/v1/jobs", json=mock_job())[0])
+            seconds, job = timed(other.post, "/v1/jobs", json=mock_job())
+            submissions.append(seconds)
             time.sleep(0.1)
     seconds, study = posting.result()
     waits = (f"{median(one) * 1e3:.0f} ms, at most {max(one) * 1e3:.0f}" for one in (polls, submissions))
     report("accepted", "in {:.1f} s; meanwhile a poll took {}, and a submission {}".format(seconds, *waits))
 
+    # A single job must not stand behind its own tenant's submissions from above.
+    service.final(job, other)
     path, turns = f"/v1/studies/{study['id']}", {owner: [], other: []}
     while not (study := owner.get(path, headers={"Prefer": "wait=1"}).json())["finished_at"]:
         for client, waited in turns.items():
