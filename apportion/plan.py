@@ -205,11 +205,14 @@ def plan_zoom(
 
 
 def _dearest_zoom(plan: Plan) -> Plan:
-    parts = cast(ConversationSubject, plan.subject).parts(range(plan.task.n))
+    settings, n = plan.config.explanation, plan.task.n
+    if (players := settings.zoomable(n))[-1] >= n:
+        raise RequestError(f"{FIELD}.zoom", f"there are only {n} players; use indices from 0 to {n - 1}")
+    parts = cast(ConversationSubject, plan.subject).parts(players)
     if not parts:
         remedy = 'no player can be divided further; set `players` to "sentences" or larger'
         raise RequestError(f"{FIELD}.zoom", remedy)
-    most_divided = sorted(parts.items(), key=lambda one: -len(one[1]))[: plan.config.explanation.zoom]
+    most_divided = sorted(parts.items(), key=lambda one: -len(one[1]))[: settings.zoom_count]
     return plan_zoom(plan, dict(most_divided))
 
 

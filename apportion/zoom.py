@@ -24,7 +24,9 @@ def record_zoom(plan: Plan, values: Floats, ledger: Ledger) -> None:
     def choose() -> list[facts.Zoomed]:
         # Rounded, so that last digits break no tie.
         strengths = np.round(np.abs(values) / (np.abs(values).max() or 1), _DIGITS)
-        strongest = np.argsort(-strengths, kind="stable")[: plan.config.explanation.zoom].tolist()
+        settings = plan.config.explanation
+        ranked = sorted(settings.zoomable(len(values)), key=lambda player: -strengths[player])
+        strongest = ranked[: settings.zoom_count]
         return [
             {"player": player, "labels": [one.model_dump(exclude_none=True) for one in labels]}
             for player, labels in cast(ConversationSubject, plan.subject).parts(strongest).items()

@@ -1,5 +1,6 @@
 """How to explain a snapshot. A setting left as null is resolved by the plan."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Annotated, Literal, Self
 
@@ -170,6 +171,11 @@ Roles = Annotated[
 Terms = Annotated[list[Term], Field(min_length=1, max_length=8, fail_fast=True)]
 Side = Annotated[StrictInt, Field(ge=1, le=8), WHOLE]
 Repeats = Annotated[StrictInt, Field(ge=0, le=20), WHOLE]
+Zoomed = Annotated[
+    Annotated[StrictInt, Field(ge=1, le=20), WHOLE]
+    | Annotated[list[Index], Field(min_length=1, max_length=20)],
+    one_error("use a number from 1 to 20, or a list of up to 20 players' indices"),
+]
 
 _FREE = Setting(reanalysis="free")
 _FREE_NAMES = Setting(verbatim=True, reanalysis="free")
@@ -260,10 +266,19 @@ class Explanation(Section):
     curves: Annotated[bool, replace(_FIRST_GAME, inherited=False)] = Field(
         False, description="Deletion and insertion curves, at extra evaluations."
     )
-    zoom: Annotated[Count | None, replace(_FIRST_GAME, inherited=False, subjects=CONVERSATION)] = Field(
-        None, le=20, description="Divide this many of the strongest players one level further."
+    zoom: Annotated[Zoomed | None, replace(_FIRST_GAME, inherited=False, subjects=CONVERSATION)] = Field(
+        None,
+        description="Divide this many of the strongest players one level further, or the players listed.",
     )
     archive: Annotated[Archive, _FREE] = Field(default_factory=Archive)
+
+    @property
+    def zoom_count(self) -> int:
+        return len(set(self.zoom)) if isinstance(self.zoom, list) else self.zoom or 0
+
+    def zoomable(self, n: int) -> Sequence[int]:
+        """The players of which `zoom` takes the strongest."""
+        return sorted(set(self.zoom)) if isinstance(self.zoom, list) else range(n)
 
     @field_validator("language")
     @classmethod

@@ -208,7 +208,7 @@ class ConversationSubject(Subject):
     def parts(self, players: Sequence[int]) -> dict[int, list[Label]]:
         """The next level of the outline in each of these players that has one."""
         game, settings = self.game, self.config.explanation
-        most = max(2, min(MOST_PASSAGES, self._affordable_players(game.prompt)) // (settings.zoom or 1))
+        most = max(2, min(MOST_PASSAGES, self._affordable_players(game.prompt)) // (settings.zoom_count or 1))
         found = parts_of(Outline(game.prompt, settings.language), [game.players[i] for i in players], most)
         return {i: labels_of(game.prompt, parts) for i, parts in zip(players, found, strict=True) if parts}
 

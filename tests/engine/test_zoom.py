@@ -113,3 +113,10 @@ def test_a_reanalysis_can_zoom():
     parent = plan(chat(DOCUMENTS, players="documents"))
     child, lines = derive(parent, Ledger(recorded(parent)[1]), {"zoom": 1}, Catalog())
     assert recorded(child, lines)[0].zoom == explain(chat(DOCUMENTS, players="documents", zoom=1)).zoom
+
+
+def test_listed_players_are_zoomed_into_however_weak():
+    result = explain(chat(DOCUMENTS, players="documents", zoom=[2, 0, 2]))
+    assert sorted(one.player for one in result.zoom) == [0, 2]
+    assert "indices from 0 to" in refusal(chat(DOCUMENTS, players="documents", zoom=[99])).message
+    assert "from 1 to 20" in refusal(chat(DOCUMENTS, players="documents", zoom=[])).message
