@@ -1,11 +1,14 @@
 """What an explanation returns."""
 
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import BaseModel, Field
 
 from apportion.media.files import Cut, MediaKind
 from apportion.schema.config import Config, Normalizer
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 Interval = tuple[float, float]
 Region = Annotated[Cut, Field(min_length=4, max_length=4)]
@@ -205,6 +208,19 @@ class Result(BaseModel):
     citations: list[Citation] | None
     zoom: list[Zoom] | None = Field(None, description="Strongest first.")
     notes: list[str] = Field(description="What to know before relying on the values.")
+
+    def to_pandas(self, rows: Literal["players", "citations"] = "players") -> "DataFrame":
+        """A row for each player, or for each source of each claim and each claim without one."""
+        from apportion.display.frames import citations_frame, players_frame
+
+        if rows not in ("players", "citations"):
+            raise ValueError(f'`rows` is "players" or "citations", not {rows!r}')
+        return players_frame(self) if rows == "players" else citations_frame(self)
+
+    def _repr_html_(self) -> str:
+        from apportion.display.notebook import as_html
+
+        return as_html(self)
 
 
 class TokenEstimate(BaseModel):

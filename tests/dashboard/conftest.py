@@ -7,12 +7,12 @@ from playwright.sync_api import expect, sync_playwright
 
 from apportion_app.dashboard.sessions import COOKIE, HOME
 from tests.dashboard.visitor import Visitor
-from tests.service.harness import Deployment
+from tests.service.harness import COPYING, Deployment
 
 
 @pytest.fixture(scope="session")
 def site(tmp_path_factory):
-    with Deployment(tmp_path_factory.mktemp("dashboard"), "max_body_bytes = 200000") as site:
+    with Deployment(tmp_path_factory.mktemp("dashboard"), f"max_body_bytes = 200000\n{COPYING}") as site:
         site.serve()
         yield site
 
