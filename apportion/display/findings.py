@@ -73,6 +73,11 @@ class Findings:
     def claims(self) -> list[Claim]:
         return list(map(self.claim, self.result.citations or ()))
 
+    @property
+    def unsourced(self) -> list[int]:
+        """The numbers of the claims that nothing in the prompt supports."""
+        return [number for number, one in enumerate(self.claims, 1) if one.citation.support == "none"]
+
     def claim(self, citation: Citation) -> Claim:
         values, named = citation.values, citation.sources
         if named is None:

@@ -43,7 +43,7 @@ def names_of(labels: Sequence[Label]) -> list[Name]:
     anywhere, counts, seen, names = Counter(texts), Counter(placed), Counter[tuple[str, str]](), []
     for index, (text, place) in enumerate(placed):
         seen[text, place] += 1
-        details = [own(place, 50)] if place else []
+        details = [own(place, 60)] if place else []
         if counts[text, place] > 1:
             details.append(Markup(f"{seen[text, place]} of {counts[text, place]}"))
             if " " not in text and index and labels[index - 1].message_index == labels[index].message_index:
@@ -55,8 +55,12 @@ def names_of(labels: Sequence[Label]) -> list[Name]:
 def place_of(label: Label) -> str:
     if label.document is None:
         return label.role or ""
-    # A tool's definition stands in no message.
-    return f"{'document' if label.role else 'tool'} {label.document_name or label.document + 1}"
+    if label.role is None:
+        # A tool's definition stands in no message.
+        return f"tool {label.document_name or label.document + 1}"
+    if (name := label.document_name) and not name.isdigit():
+        return f"document “{name}”"
+    return f"document {name or label.document + 1}" + (" in a tool’s result" if label.role == "tool" else "")
 
 
 def _text(label: Label) -> str:

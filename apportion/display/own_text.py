@@ -1,7 +1,8 @@
 """A caller's text in a page, where it stays text."""
 
 import re
-from collections.abc import Iterator
+import unicodedata
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
 
 from markupsafe import Markup, escape
@@ -14,6 +15,12 @@ _OF_ANOTHER_LENGTH = re.compile(f"{_UNSEEN.pattern}|\r\n")
 def own(text: object, length: int | None = None) -> Markup:
     """A caller's text within a line of ours, in its own direction."""
     return Markup(f"<bdi>{escape(reveal(shortened(str(text), length)))}</bdi>")
+
+
+def direction(texts: Iterable[str]) -> str:
+    """That of the first letter. A browser would pass over the texts, since each is isolated."""
+    kinds = (unicodedata.bidirectional(character) for text in texts for character in text)
+    return "ltr" if next((kind for kind in kinds if kind in ("L", "R", "AL")), "L") == "L" else "rtl"
 
 
 def shortened(text: str, length: int | None) -> str:

@@ -5,7 +5,7 @@ from importlib.resources import files
 from jinja2 import BaseLoader, ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
 from apportion.display.folds import folds
-from apportion.display.own_text import own, reveal, runs
+from apportion.display.own_text import direction, own, reveal, runs
 
 STYLE_SHEET = files(__package__) / "conversation.css"
 
@@ -21,5 +21,6 @@ def environment(*loaders: BaseLoader) -> Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    templates.filters |= {"own": own, "runs": runs, "folds": folds, "thousands": "{:,}".format}
+    templates.filters |= {one.__name__: one for one in (direction, folds, own, runs)}
+    templates.filters["thousands"] = "{:,}".format
     return templates

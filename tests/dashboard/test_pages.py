@@ -73,9 +73,9 @@ def test_documents_tools_and_the_held_question(show):
     }
     page = show({"snapshot": snapshot, "config": {"backend": {"kind": "mock"}}})
     assert [name for name, _ in chart(page, "documents")] == [
-        "Document 1: walk",
+        "Tool walk",
         "Document 2",
-        "Document 3: 7",
+        "Document 7",
     ]
     tool, *documents = re.findall("<mark.*?>(.*?)</mark>", section(page, "transcript"))
     assert (json.loads(html.unescape(tool)), documents) == (snapshot["tools"][0], ["Go.", "Stay."])

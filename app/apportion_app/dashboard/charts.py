@@ -10,6 +10,7 @@ from apportion.schema.result import Curve, Interval
 
 _MOST_GAPS = 4
 _THINNEST = 0.3
+_SHORT_NAME = 30
 
 
 class Scale:
@@ -62,6 +63,10 @@ class Chart(NamedTuple):
     scale: Scale
     digits: Digits
     left_out: int = 0
+
+    @property
+    def has_long_names(self) -> bool:
+        return any(len(row.bar.name) > _SHORT_NAME for row in self.rows)
 
 
 class Plot(NamedTuple):

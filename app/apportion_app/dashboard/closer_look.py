@@ -29,6 +29,8 @@ from apportion_store.jobs import Job, StoredLedger, read_part, split_lines
 from apportion_store.queue.retries import Idempotency
 
 router = page_router()
+_DEFAULT_JOBS = 1100
+"""Evaluations. A selection within them must not wait for a process to start."""
 _RANGE = re.compile(r"bytes=(\d{1,15})-(\d{0,15})")
 _CHOICE = re.compile(r"(\d{1,9})(?::(\d{1,9})-(\d{1,9}))?")
 
@@ -44,7 +46,7 @@ async def show_sources(
         result = Result.model_validate_json(disclose(call.store, call.caller, job, "result"))
         if not result.citations:
             raise NoResult("this job scored its answer only as a whole")
-        claim = Findings(result).claim(apart(_cite, call.store, job, start, end))
+        claim = Findings(result).claim(apart(_cite, call.store, job, start, end, in_process=_DEFAULT_JOBS))
         return render(call.request, "job/selection.html", claim=claim, live=True, report=False)
 
     # Not among the readers, where the page's own verification would go first.
@@ -79,7 +81,7 @@ async def zoom(job_id: str, call: Annotated[Call, signed_in("submit")]) -> Respo
     if choice[2]:
         changes["value_options"] = {"answer_span": {"start": int(choice[2]), "end": int(choice[3])}}
     asked = ReanalysisRequest(explanation=changes)
-    once = Idempotency(call.caller.tenant, f"{form.get('nonce')} {choice[0]}", b"", parent.id)
+    once = Idempotency(call.caller.tenant, f"{form.get('nonce')} {choice[0]}", b"{}", parent.id)
     planning = call.compute(
         call.service.planners, apart, plan_reanalysis, call.store, parent, call.caller, asked
     )

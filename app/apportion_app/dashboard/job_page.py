@@ -51,6 +51,14 @@ async def show_verification(job_id: str, call: Annotated[Call, signed_in("manife
     return render(call.request, "job/verification.html", verification=verification, report=False)
 
 
+@router.get("/jobs/{job_id}/alarm")
+async def show_alarm(job_id: str, call: Annotated[Call, signed_in("manifests")]) -> Response:
+    """Empty unless one of the quick checks fails. A large job's values wait until the reader asks."""
+    job = await call.job(job_id)
+    verification = await call.compute(call.service.readers, lambda: verify_job(call.store, job, values=False))
+    return render(call.request, "job/alarm.html", verification=verification)
+
+
 @router.post("/jobs/{job_id}/cancel")
 async def cancel(job_id: str, call: Annotated[Call, signed_in("submit")]) -> Response:
     await session_of(call.request).read_form()
@@ -70,14 +78,20 @@ async def download_bundle(job_id: str, call: Annotated[Call, signed_in("read")])
 
 @router.get("/jobs/{job_id}/result")
 async def download_result(job_id: str, call: Annotated[Call, signed_in("read")]) -> Response:
-    response = await get_result(job_id, call)
-    response.headers["Cache-Control"] = "no-store"
-    return response
+    return _saved_as(f"{job_id}.result.json", await get_result(job_id, call))
 
 
 @router.get("/jobs/{job_id}/envelope")
 def download_envelope(job_id: str, call: Annotated[Call, signed_in("manifests")]) -> Response:
-    return get_envelope(job_id, call)
+    return _saved_as(f"{job_id}.envelope.json", get_envelope(job_id, call))
+
+
+def _saved_as(name: str, response: Response) -> Response:
+    """A link's `download` attribute would save the sign-in page too, once the session has lapsed."""
+    response.headers.update(
+        {"Content-Disposition": f'attachment; filename="{name}"', "Cache-Control": "no-store"}
+    )
+    return response
 
 
 def _page(call: Call, job: Job, verification: Verification | None) -> Response:

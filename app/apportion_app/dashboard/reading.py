@@ -5,6 +5,7 @@ import math
 
 from apportion.display.colouring import Part
 from apportion.display.findings import Findings
+from apportion.display.names import place_of
 from apportion.schema.result import Result
 from apportion_app.dashboard.charts import Bar, Chart, Plot, bar_chart, curve_plot, waterfall
 
@@ -57,12 +58,11 @@ class Reading(Findings):
         )
 
     def documents(self) -> Chart:
-        return _largest(
-            [
-                Bar(f"Document {one.document + 1}" + (f": {one.name}" if one.name else ""), one.value)
-                for one in self.result.groups.documents
-            ]
-        )
+        bars = []
+        for one in self.result.groups.documents:
+            place = place_of(self.result.labels[one.players[0]])
+            bars.append(Bar(place[0].upper() + place[1:], one.value))
+        return _largest(bars)
 
     def themes(self) -> Chart:
         return _largest([Bar(theme.name, theme.value) for theme in self.result.groups.themes])

@@ -84,7 +84,7 @@ def ledger_in(files: Files) -> Ledger:
     return Ledger(whole(files, "ledger.jsonl").splitlines())
 
 
-def prove(files: Files, keys: TrustedKeys) -> Proof:
+def prove(files: Files, keys: TrustedKeys, *, values: bool = True) -> Proof:
     """Check the signature, then every file against it, then the values against the ledger."""
     signed = json.loads(verified_payload(whole(files, "envelope.json"), keys, "envelope.json"))
     if signed["predicateType"] != MANIFEST:
@@ -103,7 +103,7 @@ def prove(files: Files, keys: TrustedKeys) -> Proof:
             raise Mismatch(name, "missing from the bundle")
         if salted_digest(salt, files[name]) != digest["hmac-sha256"]:
             raise Mismatch(name, "differs from what was signed")
-    if not {"result.json", "ledger.jsonl"} <= digests.keys():
+    if not (values and {"result.json", "ledger.jsonl"} <= digests.keys()):
         return Proof(manifest, recomputed=False)
     try:
         plan = PlanSummary.model_validate_json(whole(files, "plan.json"))

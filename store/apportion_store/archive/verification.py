@@ -41,8 +41,11 @@ class Verification:
     fault: str | None
 
 
-def verify_job(store: Store, job: Job) -> Verification:
-    """Checks run in order until one fails. Nothing in the answer is a caller's text."""
+def verify_job(store: Store, job: Job, *, values: bool = True) -> Verification:
+    """Checks run in order until one fails. Nothing in the answer is a caller's text.
+
+    Without `values` it leaves out their recomputation, which is the only slow check.
+    """
     require_finished(job)
     keys = trusted_keys(key.pem.encode() for key in store.signer.public_keys())
     states: dict[str, State] = dict.fromkeys(["signature", "chain", "digests", "values", "facts"], "skipped")
@@ -53,7 +56,7 @@ def verify_job(store: Store, job: Job) -> Verification:
         _check_links(store, job, keys)
         states[step], step = "passed", "digests"
         try:
-            recomputed = prove(stored_files(store, job), keys).recomputed
+            recomputed = prove(stored_files(store, job), keys, values=values).recomputed
             states |= {"digests": "passed", "values": "passed" if recomputed else "skipped"}
         except CannotCheck as error:
             states |= {"digests": "passed", "values": "unavailable"}

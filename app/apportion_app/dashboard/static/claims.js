@@ -18,9 +18,14 @@ function offerClaims(pane) {
   }
   pane.addEventListener("change", ({ target }) => show(target));
   pane.addEventListener("click", (event) => {
-    const link = event.target.closest(".source a");
+    const link = event.target.closest(".source a, #unsourced a");
     if (!link) return;
     event.preventDefault();
+    if (link.closest("#unsourced")) {
+      const radio = pane.querySelector(`${link.hash} input`);
+      radio.focus();
+      return radio.click();
+    }
     show(link.closest(".claim").querySelector("input"));
     const mark = document.querySelector(link.hash);
     parts.reveal(mark);
@@ -51,6 +56,7 @@ function offerSelection(pane, show) {
       place.replaceChildren(element("p", { className: "notice bad" }, ...fault));
     } else {
       place.innerHTML = html;
+      getSelection().focusNode?.parentElement.scrollIntoView({ block: "nearest" });
       show(place.querySelector("input"));
     }
   }
@@ -63,7 +69,7 @@ function offerSelection(pane, show) {
   for (const type of ["mouseup", "dragend"]) {
     document.addEventListener(type, () => {
       dragging = false;
-      soon();
+      lookUp();
     });
   }
   pane.addEventListener("change", () => {

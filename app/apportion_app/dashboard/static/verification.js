@@ -3,6 +3,7 @@
 
 function offerVerification(place) {
   const button = place.lastElementChild;
+  const alarm = document.querySelector("#alarm");
 
   async function verify() {
     place.textContent = "Checking the record…";
@@ -13,14 +14,14 @@ function offerVerification(place) {
       return;
     }
     place.innerHTML = html;
-    const failure = place.querySelector("template").content;
-    document.querySelector("#alarm").replaceChildren(failure);
+    alarm.replaceChildren(place.querySelector("template").content);
   }
   button.querySelector("a").addEventListener("click", (event) => {
     event.preventDefault();
     verify();
   });
-  if (!("onRequest" in place.dataset)) verify();
+  if (!place.dataset.alarm) verify();
+  else fetchFragment(place.dataset.alarm).then(({ html }) => html?.trim() && (alarm.innerHTML = html));
 }
 
 document.querySelectorAll("[data-load]").forEach(offerVerification);
