@@ -20,15 +20,13 @@ MOST_EVALUATIONS_IN_PROCESS = 512
 _MOST_BYTES_IN_PROCESS = 2**24
 
 
-def apart(
-    work: Callable[[Store, Job, *Arguments], T],
-    store: Store,
-    job: Job,
-    *arguments: *Arguments,
-    in_process: int = MOST_EVALUATIONS_IN_PROCESS,
-) -> T:
+def is_small(store: Store, job: Job, most_evaluations: int = MOST_EVALUATIONS_IN_PROCESS) -> bool:
+    return job.evaluated <= most_evaluations and StoredLedger(store, job).size() <= _MOST_BYTES_IN_PROCESS
+
+
+def apart(work: Callable[[Store, Job, *Arguments], T], store: Store, job: Job, *arguments: *Arguments) -> T:
     """`work(store, job, *arguments)`. It can be stopped at a checkpoint, wherever it runs."""
-    if job.evaluated <= in_process and StoredLedger(store, job).size() <= _MOST_BYTES_IN_PROCESS:
+    if is_small(store, job):
         return work(store, job, *arguments)
     command, pipe = [sys.executable, "-P", "-m", __name__], subprocess.PIPE
     # A traceback might quote a caller, so it stays out of the log.

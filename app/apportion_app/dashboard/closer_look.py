@@ -13,7 +13,7 @@ from apportion.report.citations import cite_words
 from apportion.schema.request import posted_snapshot
 from apportion.schema.result import Citation, PlanSummary, Result
 from apportion.stored import read_stored
-from apportion_app.apart import apart
+from apportion_app.apart import apart, is_small
 from apportion_app.auth import Call
 from apportion_app.bodies import ReanalysisRequest
 from apportion_app.dashboard.pages import page_router, redirect, render
@@ -46,7 +46,9 @@ async def show_sources(
         result = Result.model_validate_json(disclose(call.store, call.caller, job, "result"))
         if not result.citations:
             raise NoResult("this job scored its answer only as a whole")
-        claim = Findings(result).claim(apart(_cite, call.store, job, start, end, in_process=_DEFAULT_JOBS))
+        asked = (call.store, job, start, end)
+        citation = _cite(*asked) if is_small(call.store, job, _DEFAULT_JOBS) else apart(_cite, *asked)
+        claim = Findings(result).claim(citation)
         return render(call.request, "job/selection.html", claim=claim, live=True, report=False)
 
     # Not among the readers, where the page's own verification would go first.
