@@ -25,5 +25,20 @@ class ServerBusy(BackendError):
         self.seconds = seconds
 
 
+class ServiceError(RuntimeError):
+    """The service cannot be reached, refuses a `Client`'s call, or has ended its job. `code` says which."""
+
+    def __init__(self, code: str, message: str, retry_after: float | None = None) -> None:
+        super().__init__(code, message, retry_after)
+        self.code, self.message, self.retry_after = code, message, retry_after
+
+    def __str__(self) -> str:
+        return self.message
+
+
+class CapReached(ServiceError):
+    """The tenant's daily cap is spent. If a submission was refused, `retry_after` is the seconds to wait."""
+
+
 class NotInstalled(Exception):
     """A record names a method that this installation lacks. That says nothing against the record."""

@@ -27,7 +27,7 @@ from tests.backends.fake_server import serving
 from tests.store.steps import accept, admin, work
 
 HANDBOOK = tomllib.loads((Path(__file__).parent / "data" / "handbook.toml").read_text())
-TOKENIZERS = ["HuggingFaceTB/SmolLM2-135M-Instruct", "Qwen/Qwen2.5-0.5B-Instruct"]
+TOKENIZERS = ["HuggingFaceTB/SmolLM2-135M-Instruct", "FacebookAI/xlm-roberta-base"]
 # Sentences in a prompt. One has about 17 tokens in English.
 PRICED_SIZES, TIMED_SIZES = [5, 120, 12, 40], [5, 16, 30, 60, 235]
 

@@ -13,7 +13,7 @@ PRICES = {"input": 2, "output": 8, "cached_input": 0.5}
 
 def counting_with(model_id):
     tokenizer = Tokenizer.from_file(str(fetch(model_id, "main", ["tokenizer.json"])[0] / "tokenizer.json"))
-    return lambda text: len(tokenizer.encode(text).ids)
+    return lambda text: len(tokenizer.encode(text, add_special_tokens=False).ids)
 
 
 class Till:
@@ -25,11 +25,10 @@ class Till:
         self._lock = Lock()
 
     def __call__(self, body):
-        turns = "".join(
-            f"<|im_start|>{one['role']}\n{one['content']}<|im_end|>\n" for one in body["messages"]
-        )
+        turns = "".join(f"{one['role']}\n{one['content']}\n" for one in body["messages"])
         text = self.answer[: len(self.answer) * (4 - zlib.crc32(turns.encode()) % 2) // 4]
-        read = self.count(turns + "<|im_start|>assistant\n")
+        # A control token opens and closes each turn.
+        read = self.count(turns + "assistant\n") + 2 * len(body["messages"]) + 1
         written = min(self.count(text) + 1 + self.thinking, body["max_tokens"])
         cached = int(read * self.cached_share)
         with self._lock:

@@ -8,6 +8,8 @@ import httpx
 import pytest
 from pydantic import ValidationError
 
+from apportion_store.queue import shares
+from apportion_worker import helper
 from apportion import RequestError
 from apportion_app.api import create_app
 from apportion_app.bodies import ReanalysisRequest
@@ -23,7 +25,7 @@ from apportion_store.errors import OverCap
 from apportion_store.jobs import JOBS, Job
 from apportion_store.keys import create_key
 from apportion_store.measurements import refresh_rates
-from apportion_store.queue.attempts import Attempt
+from apportion_store.queue.attempts import Attempt, claim
 from apportion_store.queue.ending import cancel
 from apportion_store.queue.submission import submit
 from apportion_store.settings import ServiceSettings
@@ -49,8 +51,7 @@ def job(text=ENGLISH, **explanation):
 
 
 def by_quarters(text):
-    """Control tokens count as one."""
-    return (len(text.encode()) - 8 * text.count("<|")) // 4
+    return len(text.encode()) // 4
 
 
 @pytest.fixture
@@ -227,6 +228,18 @@ def test_real_usage_is_charged_whatever_becomes_of_the_job(shop, till, fate, mon
     spent, held, _ = account(store)
     assert (spent.tokens, spent.price, held.tokens) == (till.tokens, pytest.approx(till.price), 0)
     assert till.tokens
+
+
+def test_a_helper_charges_its_own_calls_though_the_owner_never_collects_them(shop, till, monkeypatch):
+    monkeypatch.setattr(Shift, "_should_make_way", lambda _: True)
+    monkeypatch.setattr(helper, "_LINGER_SECONDS", 0.5)
+    store = shop(model={"concurrency": 1}, daily_tokens=10**6)
+    begun = work(store, accept(store, admin(store), job()))
+    by_owner = till.tokens
+    shares.post(claim(store, begun.number), shares.Batch(game="", keys=[b"\x02", b"\x04"]), hands=2)
+    helper.Helper(store, begun).work()
+    cancel(store, begun)
+    assert by_owner < account(store).spent.tokens == till.tokens
 
 
 def test_an_estimate_that_is_too_low_stops_at_the_cap_until_the_next_day(shop, till, monkeypatch):
