@@ -55,3 +55,11 @@ def test_a_large_ledger_is_read_in_a_process_of_its_own(service, client):
     assert client.get(f"/v1/jobs/{child['id']}/verification").json()["values"] == "passed"
     client.delete(f"/v1/jobs/{parent['id']}")
     assert derive(client, parent).status_code == 410
+
+
+@pytest.mark.parametrize("change", [{"estimand": "banzhaf"}, {"estimand": "banzhaf", "curves": True}])
+def test_progress_stays_within_the_plan_with_the_curves_of_a_parent(service, client, change):
+    body = mock_job("one two three four five six seven eight nine ten", {"curves": True})
+    parent = service.finish(body, client)
+    progress = service.final(derive(client, parent, **change).json(), client)["progress"]
+    assert parent["progress"]["evaluated"] <= progress["evaluated"] <= progress["planned"]

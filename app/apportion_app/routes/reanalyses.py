@@ -8,6 +8,7 @@ from fastapi import APIRouter, Body, Response
 
 from apportion.games.ledger import Ledger
 from apportion.reanalysis import derive
+from apportion.report.audit import distinct_evaluations
 from apportion.schema.request import posted_snapshot
 from apportion_app.apart import apart
 from apportion_app.auth import Call, needs
@@ -76,4 +77,6 @@ def plan_reanalysis(store: Store, parent: Job, caller: Caller, asked: Reanalysis
     body, start = json.dumps(whole).encode(), Ledger(lines, brief=True)
     submission = submission_for(store, caller, body, asked, metadata, plan, start)
     log_access(store, caller, "reanalyze", [parent])
-    return replace(submission, parent_id=parent.id, ledger=lines)
+    n = plan.task.n
+    undrawn = min(max(len(start.payoffs) - distinct_evaluations(n, start), 0), 2**n - plan.evaluations)
+    return replace(submission, parent_id=parent.id, ledger=lines, undrawn=undrawn)

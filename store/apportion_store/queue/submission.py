@@ -48,6 +48,8 @@ class Submission:
     parent_id: str | None = None
     ledger: Sequence[bytes] = ()
     """The lines that a derived job starts from."""
+    undrawn: int = 0
+    """Its inherited evaluations outside its sample, such as the parent's curves. Progress counts them."""
 
 
 def submit(store: Store, submissions: Sequence[Submission]) -> list[Job | Refusal | RequestError]:
@@ -108,7 +110,7 @@ def new_job(
         "model": f"{plan.config.backend.kind}:{plan.config.backend.model_id}",
         "estimand": plan.config.explanation.estimand,
         "estimator": plan.estimator,
-        "planned": plan.evaluations + plan.guide_evaluations,
+        "planned": plan.evaluations + plan.guide_evaluations + submission.undrawn,
         "evaluated": 0,
         "expected_seconds": submission.forecast.seconds,
         "created_at": now,
