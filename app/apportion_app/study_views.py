@@ -6,12 +6,13 @@ from typing import NotRequired
 from typing_extensions import TypedDict
 
 from apportion.schema.snapshot import Scalar
+from apportion_app.filters import Paging
 from apportion_app.views import JobError, Progress
 from apportion_store.core import Store
 from apportion_store.errors import Damaged, Erased
 from apportion_store.jobs import FINAL, Status
 from apportion_store.keys import Caller
-from apportion_store.studies.records import Study, tally
+from apportion_store.studies.records import Study, newest_studies, tally
 from apportion_store.times import timestamp
 
 _ERRORS = {
@@ -76,6 +77,13 @@ def study_view(store: Store, study: Study, caller: Caller) -> StudyView:
         return {**shown, "metadata": study.read_metadata()} if "read" in caller.scopes else shown
     except (Damaged, Erased) as error:
         return {**shown, "damage": str(error)}
+
+
+def page_of_studies(store: Store, caller: Caller, page: Paging) -> tuple[list[StudyView], str | None]:
+    """Newest first, with the cursor of the next page."""
+    found = newest_studies(store, caller.tenant, page.cursor, page.limit + 1)
+    items = [study_view(store, study, caller) for study in found[: page.limit]]
+    return items, items[-1]["id"] if len(found) > page.limit else None
 
 
 def _counts(by_status: Counter[str]) -> Counts:

@@ -1,8 +1,8 @@
 """From a body to a study's plan, or to an accepted study."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import IO, cast
+from typing import IO, Any, cast
 
 from apportion.bill.forecast import forecast
 from apportion.bill.tariff import Spend
@@ -13,6 +13,7 @@ from apportion.studies.check_costs import check_cost
 from apportion.studies.members import design_study, plan_member
 from apportion.studies.reading import Entry, StudyFile
 from apportion.studies.totals import PlannedMember, StudyPlan, add_up
+from apportion_app.auth import Call
 from apportion_app.bodies import StudySettings
 from apportion_app.spool import Spool
 from apportion_app.submitting import check_webhook
@@ -24,14 +25,20 @@ from apportion_store.studies.acceptance import Proposal, accept_study, enrolment
 from apportion_store.studies.records import Study
 from apportion_store.tenants import get_tenant
 
+Chosen = Mapping[str, Mapping[str, Any]]
+"""Keys that replace the file's own, for each section of `config`."""
+
 
 class PostedStudy(StudyFile):
     """Within the service's limits. Reading it stops when its caller hangs up."""
 
-    def __init__(self, store: Store, caller: Caller, body: Spool) -> None:
+    def __init__(self, store: Store, caller: Caller, body: Spool, chosen: Chosen | None = None) -> None:
         self._store, self._catalog = store, store.settings.catalog_of(caller.tenant)
         super().__init__(cast(IO[bytes], body), store.settings.max_body_bytes)
-        self.asked = parse(StudySettings, self.settings)
+        parse(StudySettings, self.settings)
+        own = self.settings.get("config", {})
+        self.config = own | {name: own.get(name, {}) | keys for name, keys in (chosen or {}).items()}
+        self.asked = parse(StudySettings, self.settings | {"config": self.config})
         check_webhook(store, caller, self.asked.webhook)
 
     def __iter__(self) -> Iterator[Entry]:
@@ -57,12 +64,22 @@ def plan_study(store: Store, caller: Caller, body: Spool) -> StudyPlan:
     return add_up(PostedStudy(store, caller, body).members())
 
 
-def submit_study(store: Store, caller: Caller, body: Spool, idempotency_key: str | None) -> Study:
+async def accepted_study(call: Call, body: Spool, key: str | None, chosen: Chosen | None = None) -> Study:
+    threads = call.service.study_planners
+    study = await call.compute(threads, submit_study, call.store, call.caller, body, key, chosen)
+    call.service.intake.dispatch_all()
+    call.request.scope["study_id"] = study.id
+    return study
+
+
+def submit_study(
+    store: Store, caller: Caller, body: Spool, idempotency_key: str | None, chosen: Chosen | None = None
+) -> Study:
     proposal = Proposal(caller, body.sha256.digest(), idempotency_key)
     with store.database.read() as connection:
         if first := first_study(connection, proposal):
             return first
-    posted = PostedStudy(store, caller, body)
+    posted = PostedStudy(store, caller, body, chosen)
     # Planning takes long, so what would be refused after it is refused before it too.
     with store.database.read() as connection:
         admit(store, connection, get_tenant(connection, caller.tenant), posted.count, Spend())

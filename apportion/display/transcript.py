@@ -6,13 +6,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
-from apportion.display.colouring import Part
+from apportion.display.colouring import Colouring, Part
 from apportion.display.findings import Findings
+from apportion.display.names import names_of
 from apportion.media.files import MediaKind
 from apportion.prompts.conversation import Message
 from apportion.prompts.players import JOINT, TOOLS, Source, Span, media_of, player_of
 from apportion.readers.log import Log
-from apportion.schema.result import Label
+from apportion.schema.result import Label, PlanSummary
 from apportion.schema.snapshot import Snapshot
 
 _LONGEST_UNFOLDED = 1200
@@ -64,14 +65,16 @@ _Stretch = tuple[Span, Piece]
 _Media = Mapping[Span, ShownMedium]
 
 
-def transcript(snapshot: Snapshot, log: Log | None, findings: Findings | None) -> Transcript:
-    """`findings` is None until there is a result."""
+def transcript(
+    snapshot: Snapshot, log: Log | None, findings: Findings | None, plan: PlanSummary | None = None
+) -> Transcript:
+    """`findings` is None until there is a result. A `plan` then gives the parts, which have no values."""
     if log is None and findings:
         return transcript_of(findings)
     if log is None:
         return Transcript([], items=[Piece(name) for name in snapshot.players or snapshot.features or ()])
     conversation, answer = log.prompt, log.answer
-    stretches = _stretches(findings)
+    stretches = _stretches(findings.parts, findings.result.fixed) if findings else _planned(plan)
     if answer and any(index == len(conversation.messages) for index, _ in stretches):
         # A classifier read the last message as a part of its text.
         conversation, answer = conversation._replace(messages=(*conversation.messages, answer)), None
@@ -102,7 +105,7 @@ def transcript_of(findings: Findings) -> Transcript:
     first = findings.result.labels[0]
     if first.start is None and first.spans is None:
         return Transcript([], items=[Piece(part.label.text, part, True) for part in findings.parts])
-    stretches = _stretches(findings)
+    stretches = _stretches(findings.parts, findings.result.fixed)
     roles = {one.message_index: one.role for one in (*findings.result.labels, *findings.result.fixed)}
     calls = sorted((index, call) for index, call in stretches if index is not None and call is not None)
     turns = [
@@ -118,13 +121,19 @@ def transcript_of(findings: Findings) -> Transcript:
     return Transcript(turns, list(_joined(stretches[TOOLS])), zooms=_zooms(findings, {}))
 
 
-def _stretches(findings: Findings | None) -> dict[Source, list[_Stretch]]:
+def _planned(plan: PlanSummary | None) -> dict[Source, list[_Stretch]]:
+    if not plan:
+        return _stretches((), ())
+    blank = Colouring(plan.players, names_of(plan.players), [0.0] * len(plan.players), None)
+    return _stretches(blank.parts, plan.fixed)
+
+
+def _stretches(parts: Sequence[Part], fixed: Sequence[Label]) -> dict[Source, list[_Stretch]]:
     """In reading order."""
     stretches: list[_Stretch] = []
-    if findings:
-        wholes = [(part.label, Piece("", part)) for part in findings.parts]
-        for label, whole in wholes + [(label, Piece("", held=label)) for label in findings.result.fixed]:
-            stretches += _by_span(label, whole)
+    wholes = [(part.label, Piece("", part)) for part in parts]
+    for label, whole in wholes + [(label, Piece("", held=label)) for label in fixed]:
+        stretches += _by_span(label, whole)
     found = defaultdict(list)
     for span, piece in sorted(stretches, key=lambda stretch: stretch[0].start):
         found[span.source].append((span, piece))

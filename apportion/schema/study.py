@@ -81,6 +81,11 @@ class Summary(BaseModel):
     cut: Cut = Cut()
     notes: list[str]
 
+    def weightiest(self, count: int) -> list[RecurringPlayer]:
+        """By their share of the whole study, or the rarest would fill a table. In the order of `players`."""
+        kept = sorted(self.players, key=lambda one: -abs(one.mean) * one.conversations)[:count]
+        return sorted(kept, key=lambda one: -one.mean)
+
 
 class Change(Identity):
     conversations: int = Field(description="In which it stands in both studies, or else in its only one.")

@@ -36,6 +36,11 @@ class StudyFile:
         if not self.count:
             raise RequestError("snapshots", "there is no conversation; give one log a line, or `snapshots`")
 
+    @property
+    def is_study(self) -> bool:
+        """Or else it holds one job."""
+        return self.declared or self.count > 1
+
     def __iter__(self) -> Iterator[Entry]:
         self._file.seek(0)
         encoding = json.detect_encoding(self._file.read(4))

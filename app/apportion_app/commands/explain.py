@@ -49,7 +49,7 @@ def explain(
     try:
         with _copy(request) as body, _copy(against.open("rb") if against else None) as earlier:
             file, catalog = StudyFile(body), load_settings(config)
-            if not (file.declared or file.count > 1 or settings or against or csv or work):
+            if not (file.is_study or settings or against or csv or work):
                 body.seek(0)
                 return _explain_one(body.read(), catalog, as_json)
             path = Path(getattr(request, "name", ""))

@@ -23,10 +23,9 @@ def print_summary(summary: Summary) -> None:
     console = Console(highlight=False)
     heading = f"{summary.conversations} conversations: mean {summary.estimand} values"
     console.print(plain(f"{heading} of {summary.value_fn}" if summary.value_fn else heading, "bold"))
-    # By their share of the whole study, or the rarest players would fill the table.
-    shown = sorted(summary.players, key=lambda one: -abs(one.mean) * one.conversations)[:_MOST_ROWS]
+    shown = summary.weightiest(_MOST_ROWS)
     table = _table(["in", "mean", "95% interval", "source", "tokens"], len(summary.players))
-    for one in sorted(shown, key=lambda one: -one.mean):
+    for one in shown:
         numbers = [one.conversations, _signed(one.mean), _between(one.interval), one.source_in, one.tokens]
         table.add_row(_quoted(one), *("" if number is None else str(number) for number in numbers))
     if shown:

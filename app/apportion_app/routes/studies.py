@@ -22,7 +22,7 @@ from apportion_app.responses import JSON, JSON_LINES, NOT_MODIFIED, Prefer, as_p
 from apportion_app.routes.lists import JobPage
 from apportion_app.spool import Spool, spool_in
 from apportion_app.spreadsheets import csv_pieces
-from apportion_app.study_views import StudyView, study_view
+from apportion_app.study_views import StudyView, page_of_studies, study_view
 from apportion_app.submitting import IdempotencyKey
 from apportion_app.views import listed
 from apportion_store.archive import erasure
@@ -30,7 +30,7 @@ from apportion_store.errors import Unavailable
 from apportion_store.jobs import Status
 from apportion_store.studies.ending import stop_study
 from apportion_store.studies.findings import disclose_comparison, disclose_summary
-from apportion_store.studies.records import Study, get_study, newest_studies, page_of_jobs, selection
+from apportion_store.studies.records import Study, get_study, page_of_jobs, selection
 
 router = APIRouter(tags=["studies"], responses=problems(401, 403, 422, 503))
 
@@ -79,10 +79,7 @@ async def submit_study(
     call: Submitter, body: StudyBody, key: IdempotencyKey = None, prefer: Prefer = None
 ) -> Response:
     """Many conversations under one config, as JSON or JSON Lines. All become jobs, or none does."""
-    study = await call.compute(
-        call.service.study_planners, studying.submit_study, call.store, call.caller, body, key
-    )
-    call.service.intake.dispatch_all()
+    study = await studying.accepted_study(call, body, key)
     # The study is accepted by now, so what cuts the wait short must not look like a refusal.
     with suppress(Unavailable, Unauthenticated):
         study = await as_preferred(call, study, prefer)
@@ -98,9 +95,7 @@ async def plan_study_only(call: Submitter, body: StudyBody) -> StudyPlan:
 @router.get("/v1/studies", response_model=StudyPage, responses=NOT_MODIFIED)
 def list_studies(query: Annotated[Paging, Query()], call: Annotated[Call, needs("manifests")]) -> Response:
     """Newest first."""
-    found = newest_studies(call.store, call.caller.tenant, query.cursor, query.limit + 1)
-    items = [study_view(call.store, study, call.caller) for study in found[: query.limit]]
-    next_cursor = items[-1]["id"] if len(found) > query.limit else None
+    items, next_cursor = page_of_studies(call.store, call.caller, query)
     return tagged(call.request, to_json({"items": items, "next_cursor": next_cursor}))
 
 
@@ -167,7 +162,6 @@ async def _study_response(call: Call, study: Study, status: int = 200) -> Respon
     headers = {} if study.finished else {"Retry-After": "1"}
     if status == 202:
         headers["Location"] = f"/v1/studies/{study.id}"
-        call.request.scope["study_id"] = study.id
     shown = await to_thread.run_sync(study_view, call.store, study, call.caller)
     return Response(to_json(shown), status, headers, JSON)
 
