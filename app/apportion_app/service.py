@@ -14,6 +14,7 @@ from apportion_app.threads import SharedThreads
 from apportion_store.archive.erasure import erase_expired
 from apportion_store.chores import logged_failures, repeat
 from apportion_store.core import Store
+from apportion_store.keys import list_keys
 from apportion_store.logs import log
 from apportion_store.measurements import refresh_rates
 from apportion_store.queue.dispatch import connect
@@ -46,6 +47,7 @@ class Service:
         stop = threading.Event()
         with logged_failures("checking the queues"):
             self._warn_of_stranded_jobs()
+            self._warn_of_unknown_tenants()
         repeat("dispatching", self.intake.dispatch_new_jobs, 0, stop)
         threading.Thread(target=self._load_tokenizers, name="loading tokenizers", daemon=True).start()
         repeat("reading rates", lambda: refresh_rates(self.store), 1, stop)
@@ -81,6 +83,11 @@ class Service:
             log.warning(
                 "jobs wait for an undeclared model; declare it or cancel them", extra={"model": model}
             )
+
+    def _warn_of_unknown_tenants(self) -> None:
+        """A misspelt name would leave the real tenant without its cap."""
+        for tenant in self.store.settings.tenants.keys() - {key.tenant for key in list_keys(self.store)}:
+            log.warning("the settings name a tenant that has no key", extra={"tenant": tenant})
 
     def _expire(self) -> None:
         erase_expired(self.store)

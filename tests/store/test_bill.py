@@ -8,8 +8,6 @@ import httpx
 import pytest
 from pydantic import ValidationError
 
-from apportion_store.queue import shares
-from apportion_worker import helper
 from apportion import RequestError
 from apportion_app.api import create_app
 from apportion_app.bodies import ReanalysisRequest
@@ -25,6 +23,7 @@ from apportion_store.errors import OverCap
 from apportion_store.jobs import JOBS, Job
 from apportion_store.keys import create_key
 from apportion_store.measurements import refresh_rates
+from apportion_store.queue import shares
 from apportion_store.queue.attempts import Attempt, claim
 from apportion_store.queue.ending import cancel
 from apportion_store.queue.submission import submit
@@ -32,6 +31,7 @@ from apportion_store.settings import ServiceSettings
 from apportion_store.studies.records import get_study
 from apportion_store.studies.tending import tend_studies
 from apportion_store.tables import jobs
+from apportion_worker import helper
 from apportion_worker.shift import Shift
 from tests.backends.counting_server import PRICES, Till
 from tests.backends.fake_server import serving
