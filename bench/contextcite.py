@@ -27,7 +27,7 @@ with patch("nltk.download"):
     from context_cite import ContextCiter
     from context_cite.context_partitioner import BaseContextPartitioner
 
-OWN = [("questions", *one) for one in enumerate([1000] * 7 + [1100, 1300, 1500, 2000, 3900])]
+OWN = [("questions", *one) for one in enumerate([1000] * 7 + [2000])]
 PUBLIC = [
     ("hotpot", 8, 1000), ("wice", 5, 1000), ("squad_long", 4, 1000), ("hotpot", 33, 1000), ("wice", 18, 1000),
     ("squad_long", 16, 1000), ("hotpot", 45, 1100), ("wice", 27, 1200), ("squad_long", 23, 1300),
