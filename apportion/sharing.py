@@ -1,8 +1,8 @@
 """Lets whoever runs a job have its coalitions played elsewhere too. The ledger keeps its one writer."""
 
 import json
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from apportion import facts
 from apportion.backends.reuse import openings_recur
+from apportion.context import holding
 from apportion.games.driver import Game, evaluate
 from apportion.games.ledger import Ledger
 from apportion.plan import Plan
@@ -23,13 +24,8 @@ Divider = Callable[[Plan, Evaluator[Any]], Game]
 _divider: ContextVar[Divider | None] = ContextVar("divider", default=None)
 
 
-@contextmanager
-def divided_by(divider: Divider | None) -> Iterator[None]:
-    token = _divider.set(divider)
-    try:
-        yield
-    finally:
-        _divider.reset(token)
+def divided_by(divider: Divider | None) -> AbstractContextManager[None]:
+    return holding(_divider, divider)
 
 
 def game_of(plan: Plan, evaluator: Evaluator[Any]) -> Game:

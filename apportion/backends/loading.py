@@ -9,6 +9,7 @@ from typing import Any
 from apportion.backends.base import HasCallsInFlight
 from apportion.backends.declarations import Declaration
 from apportion.bill.metering import untimed
+from apportion.context import holding
 from apportion.games.checkpoints import SECONDS, checkpoint, watched
 
 _loaded: dict[str, Any] = {}
@@ -56,13 +57,11 @@ def exclusive(declaration: Declaration) -> Iterator[None]:
         # The inner model may be the same one, or be held by a run that waits for the outer.
         outer.rest()
     loan = _Loan(*_shared.setdefault(declaration.name, (Lock(), set())))
-    token = _loan.set(loan)
     try:
-        with watched(loan.rest):
+        with holding(_loan, loan), watched(loan.rest):
             yield
     finally:
         loan.give_back()
-        _loan.reset(token)
 
 
 def borrow() -> bool:

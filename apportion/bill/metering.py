@@ -2,10 +2,11 @@
 
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 
 from apportion.bill.tariff import Tariff
+from apportion.context import holding
 
 UNCOUNTED = "uncounted_prompts"
 """In usage that a meter is told: prompts answered by a model that reports no tokens."""
@@ -14,14 +15,9 @@ Meter = Callable[[Mapping[str, int], Tariff | None], None]
 meter: ContextVar[Meter | None] = ContextVar("meter", default=None)
 
 
-@contextmanager
-def metered(by: Meter) -> Iterator[None]:
+def metered(by: Meter) -> AbstractContextManager[None]:
     """A run in here also keeps few of a server's replies unsaved, so that it can be stopped in time."""
-    token = meter.set(by)
-    try:
-        yield
-    finally:
-        meter.reset(token)
+    return holding(meter, by)
 
 
 class Stopwatch:
@@ -32,14 +28,9 @@ class Stopwatch:
     def seconds(self) -> float:
         return time.monotonic() - self.started
 
-    @contextmanager
-    def timing(self) -> Iterator[None]:
+    def timing(self) -> AbstractContextManager[None]:
         """What is `untimed` in here does not count."""
-        token = _stopwatch.set(self)
-        try:
-            yield
-        finally:
-            _stopwatch.reset(token)
+        return holding(_stopwatch, self)
 
 
 _stopwatch: ContextVar[Stopwatch | None] = ContextVar("stopwatch", default=None)

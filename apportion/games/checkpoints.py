@@ -2,10 +2,12 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TypeVar
+
+from apportion.context import holding
 
 T = TypeVar("T")
 SECONDS = 0.25
@@ -38,11 +40,6 @@ def checkpointed(steps: Iterable[T]) -> Iterator[T]:
         yield step
 
 
-@contextmanager
-def watched(look: Callable[[], object]) -> Iterator[None]:
+def watched(look: Callable[[], object]) -> AbstractContextManager[None]:
     """Have this thread's checkpoints call `look`, a few times a second at most. Raise from it to stop."""
-    token = _watchers.set((_Watcher(look, time.monotonic() + SECONDS), *_watchers.get()))
-    try:
-        yield
-    finally:
-        _watchers.reset(token)
+    return holding(_watchers, (_Watcher(look, time.monotonic() + SECONDS), *_watchers.get()))
