@@ -10,10 +10,11 @@ import pytest
 from sqlalchemy import select
 
 from apportion.backends import loading
-from apportion.backends.declarations import ApiModel, TransformersModel
+from apportion.backends.declarations import ApiModel, PredictionModel, TransformersModel
 from apportion.backends.mock import Mock
 from apportion.errors import BackendError
 from apportion.games.ledger import Ledger, unpack
+from apportion.subjects.conversation_evaluator import ConversationEvaluator
 from apportion_store.archive.verification import verify_job
 from apportion_store.errors import Fenced
 from apportion_store.jobs import read_ledger, read_part, split_lines
@@ -24,6 +25,7 @@ from apportion_store.tables import pieces
 from apportion_worker import helper, pace, shared_game
 from apportion_worker.shift import Shift
 from tests.backends.fake_server import completion, last_message, serving
+from tests.backends.test_prediction import ORDER, USUAL, endpoint, minutes, rows
 from tests.service.harness import mock_job
 from tests.store.steps import accept, admin, reread, work
 
@@ -116,6 +118,24 @@ def test_a_server_is_asked_for_each_coalition_once_and_every_call_is_counted(sto
     assert shared == alone
     assert usage["calls"] == usage_alone["calls"]
     assert sum(one["calls"] + one["judge_calls"] for one in (usage, usage_alone)) == len(server.bodies)
+
+
+@on_sqlite
+def test_rows_for_a_prediction_endpoint_are_shared(store):
+    with endpoint(minutes) as server:
+        store = declaring(
+            store, PredictionModel(model_id="eta", base_url=server.url, batch_rows=4, concurrency=1)
+        )
+        _, (shared, _), (alone, _) = shared_and_alone(store, rows(ORDER, USUAL, USUAL))
+    assert shared["values"] == alone["values"] == pytest.approx([7, 4, 2, -1, 0])
+
+
+@on_sqlite
+def test_a_model_that_leaves_out_coalitions_fails_the_job_and_is_not_asked_for_ever(store, monkeypatch):
+    answers = iter([[]] * 9)
+    monkeypatch.setattr(ConversationEvaluator, "play", lambda *_: next(answers))
+    run_shared(store, job := accept(store, admin(store), mock_job(TEXT, {"players": "sentences"})))
+    assert reread(store, job).error_code == "backend_error"
 
 
 @on_sqlite

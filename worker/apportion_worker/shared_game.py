@@ -9,6 +9,7 @@ from itertools import islice
 from typing import Any
 
 from apportion.backends.loading import interrupt
+from apportion.errors import BackendError
 from apportion.games.driver import Chunk
 from apportion.games.estimator import Coalitions
 from apportion.games.ledger import Ledger, pack, unpack
@@ -124,6 +125,9 @@ class SharedGame:
         finally:
             if isinstance(chunks, Generator):
                 chunks.close()
+        if played < len(keys):
+            # They would be played, and paid for, again and again.
+            raise BackendError(f"the model gave no output for {len(keys) - played} coalitions")
 
     def _delivered(self) -> Iterator[Chunk]:
         """One chunk, committed with its usage. A piece that was played again meanwhile is dropped."""
