@@ -1,5 +1,6 @@
 """A body too large for memory, kept in a file that has no name and a key that is never stored."""
 
+import errno
 import hashlib
 import io
 import os
@@ -13,6 +14,8 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
 from apportion_store.errors import Unavailable
 
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
 
 class Spool(io.RawIOBase):
     """Append the whole body, and then read it from its start as often as needed."""
@@ -25,14 +28,8 @@ class Spool(io.RawIOBase):
 
     def append(self, piece: bytes) -> None:
         self.sha256.update(piece)
-        try:
-            self._file.write(self._stream.update(piece))
-            self._file.flush()
-        except OSError as error:
-            cause = os.strerror(error.errno or 0)
-            raise Unavailable(
-                "the service's disk has no room for this body; try again later", cause
-            ) from None
+        self._file.write(self._stream.update(piece))
+        self._file.flush()
 
     def readable(self) -> bool:
         return True
@@ -57,5 +54,12 @@ class Spool(io.RawIOBase):
 
 @contextmanager
 def spool_in(folder: Path) -> Iterator[Spool]:
-    with tempfile.TemporaryFile(dir=folder) as file:
-        yield Spool(file)
+    """A full disk can fail the file's creation, a write, or its closing, which tries that write again."""
+    try:
+        with tempfile.TemporaryFile(dir=folder) as file:
+            yield Spool(file)
+    except OSError as error:
+        if error.errno not in _NO_ROOM:
+            raise
+        message = "the service's disk has no room for this body; try again later"
+        raise Unavailable(message, os.strerror(error.errno)) from None

@@ -12,16 +12,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from statistics import fmean
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 from pydantic import BaseModel
 
 from apportion.games.aggregators import Floats
-from apportion.games.estimators.ablation import ABLATION, spell_steps
-from apportion.schema.config import Config, Explanation
 from apportion.schema.result import Result
-from apportion.schema.settings import settings_of
 from apportion.schema.study import Cut, CutStatus, Losses, Reason, Summary
 from apportion.studies.losses import stakes_of
 
@@ -64,6 +61,7 @@ class Inquiry(BaseModel):
     status: CutStatus = "unchecked"
     kept: dict[str, Reason] = {}
     attempts: int = 0
+    failed_checks: int = 0
     harms: dict[int, float] = {}
     """By member, in the last check of all candidates together."""
     lost: Losses | None = None
@@ -102,25 +100,6 @@ def advance(inquiry: Inquiry, results: Mapping[int, Result]) -> Inquiry:
     return _settled(inquiry)
 
 
-def check_body(body: Mapping[str, Any], resolved: Config, check: Check) -> dict[str, Any]:
-    """From a member's body, and the config of its plan. The job has the same players and payoff.
-
-    A cut leaves no filler behind, whatever the members did.
-    """
-    dropped = {key for key, one in settings_of(Explanation).items() if one.reanalysis == "free"}
-    same = resolved.model_dump(mode="json", exclude={"explanation": dropped - {"archive", "citations"}})
-    same["explanation"] |= {
-        "estimator": ABLATION.name,
-        "estimator_options": {"steps": spell_steps(check.steps), "cumulative": check.cumulative},
-        "budget": {"evaluations": len(check.steps) + 2},
-        "absence_policy": "delete",
-        "replacement": None,
-        "share_opening": len(check.steps) == 1 and bool(resolved.explanation.players),
-        "noise_repeats": None if resolved.explanation.noise_repeats is None else 0,
-    }
-    return {**body, "config": same}
-
-
 def with_cut(summary: Summary, inquiry: Inquiry) -> Summary:
     safe = set(inquiry.candidates if inquiry.status == "passed" else ())
     players = [
@@ -138,7 +117,10 @@ def with_cut(summary: Summary, inquiry: Inquiry) -> Summary:
         lost=inquiry.lost,
         allowed=inquiry.allowed,
     )
-    return summary.model_copy(update={"players": players, "cut": cut})
+    notes = summary.notes
+    if failed := inquiry.failed_checks:
+        notes = [*notes, f"{failed} of the jobs that check the cut failed or could not be made."]
+    return summary.model_copy(update={"players": players, "cut": cut, "notes": notes})
 
 
 def _settled(inquiry: Inquiry) -> Inquiry:
@@ -146,7 +128,7 @@ def _settled(inquiry: Inquiry) -> Inquiry:
     if inquiry.status == "unchecked":
         _give_up_on(inquiry, set())
         if not inquiry.candidates:
-            inquiry.status = "nothing"
+            inquiry.status = "failed" if inquiry.failed_checks else "nothing"
         elif inquiry.stage != "together" and not inquiry.checks:
             return advance(inquiry, {})
     return inquiry
@@ -240,9 +222,8 @@ def _give_up_on(inquiry: Inquiry, members: set[int]) -> None:
     """Their checks failed. What may matter there, or now stands in too few cases, cannot be called safe."""
     for case in inquiry.cases:
         if case.member in members:
-            _keep(
-                inquiry, [key for key in case.stakes if case.stakes[key] > inquiry.allowed.worst], "unchecked"
-            )
+            _keep(inquiry, [key for key in case.stakes if _matters(inquiry, case, key)], "unchecked")
+    inquiry.failed_checks += len(members)
     inquiry.cases = [case for case in inquiry.cases if case.member not in members]
     sample = _sample(inquiry)
     rare = [

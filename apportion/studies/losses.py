@@ -13,6 +13,7 @@ from apportion.studies.recurrence import tokens_of
 _MEAN, _WORST = 0.05, 0.4
 # Any change to a prompt moves the mean log-probability of t tokens by chance, in proportion to 1 / √t.
 _STEADY_TOKENS = 25
+_LABEL_TOKENS = 6
 
 
 def allowed_losses(value_fn: str | None, mean_gain: float) -> Losses:
@@ -24,8 +25,15 @@ def stakes_of(result: Result) -> Floats:
     """A row for the whole answer's values, then one for each claim, which a long answer would drown."""
     if result.value_fn != "tf_logprob":
         return np.array([result.values])
-    rows = [(result.answer or "", result.values), *((one.text, one.values) for one in result.citations or ())]
-    return np.array([np.multiply(values, _steadiness(text)) for text, values in rows])
+    answer = result.answer or ""
+    whole = np.multiply(result.values, 1 if _is_label(answer) else _steadiness(answer))
+    claims = (np.multiply(one.values, _steadiness(one.text)) for one in result.citations or ())
+    return np.array([whole, *claims])
+
+
+def _is_label(answer: str) -> bool:
+    """Such as "Yes". What would pass for chance in so few tokens is enough to turn it into "No"."""
+    return len(answer.split()) == 1 and tokens_of(answer) <= _LABEL_TOKENS
 
 
 def _steadiness(text: str) -> float:

@@ -40,20 +40,24 @@ def account_of(connection: Connection, tenant: str) -> Account:
     return Account(sums[0], sums[1], (day + 1) * _DAY_SECONDS)
 
 
-def check_cap(store: Store, connection: Connection, tenant: str, asked: Spend) -> None:
-    """Hold the tenant's lock from before this call until `hold` is committed."""
+def check_cap(store: Store, connection: Connection, tenant: str, asked: Spend, *, whole: bool = True) -> None:
+    """Hold the tenant's lock from before this call until `hold` is committed.
+
+    Unless `whole`, `asked` is what the first members of a study need.
+    """
+    needs = "this needs about" if whole else "this needs at least"
     if not (caps := _caps(store.settings.terms(tenant), asked)):
         return
     for unit, cap in caps.items():
         if getattr(asked, unit) > cap:
-            cause = f"this needs about {_amount(asked, unit)}, more than your whole daily cap of {cap:,.10g}"
+            cause = f"{needs} {_amount(asked, unit)}, more than your whole daily cap of {cap:,.10g}"
             remedy = "lower the budget, send less at once, or ask the operator for a higher cap"
             raise RequestError("config.explanation.budget", f"{cause}; {remedy}")
     spent, held, resets_at = account_of(connection, tenant)
     for unit, cap in caps.items():
         if getattr(spent + held + asked, unit) > cap:
             raise OverCap(
-                f"this needs about {_amount(asked, unit)}. Of your daily cap of {cap:,.10g}, "
+                f"{needs} {_amount(asked, unit)}. Of your daily cap of {cap:,.10g}, "
                 f"{_amount(spent, unit)} are spent and {_amount(held, unit)} are held for unfinished work. "
                 f"The cap starts anew at {timestamp(resets_at)}",
                 resets_at - time.time(),

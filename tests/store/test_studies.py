@@ -1,11 +1,14 @@
 """A study's steps, taken directly on a store: each can be cut short, or taken twice at once."""
 
 import json
+import tempfile
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
-from sqlalchemy import func, select
+from sqlalchemy import event, func, select
 
 from apportion.backends import mock
 from apportion.errors import RequestError
@@ -17,7 +20,9 @@ from apportion_store.jobs import job_by_number
 from apportion_store.queue.attempts import claim
 from apportion_store.queue.ending import cancel
 from apportion_store.queue.line import front, someone_waits
+from apportion_store.queue.recovery import recover
 from apportion_store.secret import ERASED_SECRET
+from apportion_store.settings import TenantTerms
 from apportion_store.studies import acceptance, checks, findings, tending
 from apportion_store.studies.ending import stop_study
 from apportion_store.studies.findings import Results, disclose_summary
@@ -30,6 +35,7 @@ from tests.service.harness import mock_job, mock_study
 from tests.store.steps import accept, accept_study, admin, work
 
 QUEUE = "mock:mock"
+on_sqlite = pytest.mark.parametrize("store", ["sqlite"], indirect=True)
 
 
 class Crash(BaseException):
@@ -91,6 +97,26 @@ def test_a_study_that_is_refused_at_its_last_line_leaves_nothing(store):
         accept_study(store, admin(store), body)
     tend_studies(store)
     assert_nothing_stays(store)
+
+
+@on_sqlite
+def test_a_study_far_past_the_cap_is_refused_before_it_is_planned_to_its_end(store):
+    body = mock_study(6)
+    body["snapshots"].append({"messages": []})
+    with pytest.raises(RequestError, match=r"at least .* whole daily cap"):
+        accept_study(
+            with_settings(store, tenants={"default": TenantTerms(daily_tokens=9)}), admin(store), body
+        )
+    tend_studies(store)
+    assert_nothing_stays(store)
+
+
+@on_sqlite
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="it stands for a full disk")
+def test_a_full_disk_refuses_a_study_as_an_outage(store, monkeypatch):
+    monkeypatch.setattr(tempfile, "TemporaryFile", lambda **_: Path("/dev/full").open("wb"))  # noqa: SIM115
+    with pytest.raises(Unavailable, match="no room"):
+        accept_study(store, admin(store), mock_study(2))
 
 
 def test_nobody_meets_a_staged_study_and_after_a_crash_it_is_removed(store, monkeypatch):
@@ -210,6 +236,51 @@ def test_a_cancel_stops_every_job_at_once_and_each_then_gets_its_manifest(store)
     assert again(store, study).finished
     assert tally(store, study).members == {"succeeded": 1, "canceled": 4}
     assert all(job.manifest_position for job in members(store, study))
+
+
+@on_sqlite
+def test_a_deadline_fails_the_members_that_are_left_and_no_check_is_begun_after_it(store, monkeypatch):
+    monkeypatch.setattr(mock, "_answer", lambda prompt, _: prompt.messages[-1].content)
+    study = accept_study(store, caller := admin(store), mock_study(10, deadline_seconds=1000))
+    for _ in range(8):
+        work(store, next_job(store))
+    monkeypatch.setattr(time, "time", lambda: study.deadline_at + 1)
+    recover(store)
+    tend_studies(store)
+    assert [job.error_code for job in members(store, study)] == [None] * 8 + ["deadline_exceeded"] * 2
+    summary = disclose_summary(store, caller, study := again(store, study))
+    assert (study.status, summary.conversations, summary.cut.status) == ("succeeded", 8, "failed")
+    assert members(store, study, checks=True) == []
+
+
+@on_sqlite
+def test_no_transaction_of_a_cancel_or_an_erasure_has_more_statements_in_a_larger_study(store):
+    caller, statements, longest = admin(store), [0], []
+    small, large = (accept_study(store, caller, mock_study(size)) for size in (2, 7))
+
+    @event.listens_for(store.database.engine, "before_cursor_execute")
+    def note(connection, cursor, statement, *_):
+        if statement == "BEGIN IMMEDIATE":
+            statements.append(0)
+        statements[-1] += statement.startswith(("INSERT", "UPDATE", "DELETE"))
+
+    for study in (small, large):
+        stop_study(store, study)
+        tend_studies(store)
+        erase_study(store, caller, study)
+        longest.append(max(statements))
+    assert longest[0] == longest[1]
+    assert again(store, large).erased_at
+
+
+@on_sqlite
+def test_studies_that_wait_for_their_turn_cost_one_query_in_all(store):
+    caller, statements = admin(store), []
+    for _ in range(3):
+        accept_study(store, caller, mock_study(2))
+    event.listen(store.database.engine, "before_cursor_execute", lambda *call: statements.append(call[2]))
+    tend_studies(store)
+    assert len(statements) == 1
 
 
 def test_an_erased_member_leaves_the_summary_and_its_stored_copy_cannot_be_read(store, monkeypatch):

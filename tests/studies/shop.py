@@ -9,11 +9,10 @@ from apportion import Catalog
 from apportion.backends.base import Scores
 from apportion.explain import run
 from apportion.games.ledger import Ledger
-from apportion.plan import make_plan
 from apportion.schema.parsing import parse
-from apportion.schema.request import Request
 from apportion.schema.study import StudySettings
-from apportion.studies.cut import advance, check_body, with_cut
+from apportion.studies.check_plans import plan_check
+from apportion.studies.cut import advance, with_cut
 from apportion.studies.members import design_study, plan_member
 from apportion.studies.reading import StudyFile
 from apportion.studies.recurrence import Member
@@ -26,6 +25,8 @@ SYSTEM = [HOURS, USELESS[0], TWINS[0], RARE, TWINS[1], USELESS[1]]
 
 
 class WordModel:
+    nats_for_a_missing_word = 4.0
+
     def describe(self):
         return {}
 
@@ -47,7 +48,9 @@ class WordModel:
     def _logprobs(self, prompt, answer):
         text = " ".join(message.content for message in prompt.messages)
         known, jitter = set(re.findall(r"\w+", text)), zlib.crc32(text.encode()) / 2**32 / 50
-        return [-jitter - 4.0 * (word.strip(".") not in known) for word in answer.split()]
+        return [
+            -jitter - self.nats_for_a_missing_word * (word.strip(".") not in known) for word in answer.split()
+        ]
 
 
 def log(question, answer, system=SYSTEM):
@@ -81,8 +84,7 @@ def checked(jobs, found, fails=lambda check: False):
         rounds.append({})
         for check in checks:
             body, plan = jobs[check.member]
-            job = make_plan(parse(Request, check_body(body, plan.config, check)), Catalog())
-            assert job.subject.labels == plan.subject.labels
+            _, job = plan_check(body, plan.summary(), check, Catalog())
             if not fails(check):
                 rounds[-1][check.member] = run(job, Ledger())
         inquiry = type(inquiry).model_validate_json(advance(inquiry, rounds[-1]).model_dump_json())

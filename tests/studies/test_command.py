@@ -6,7 +6,8 @@ import json
 import pytest
 from typer.testing import CliRunner
 
-from apportion import BackendError
+from apportion import BackendError, RequestError
+from apportion.studies import check_plans
 from apportion_app.cli import cli
 from apportion_app.commands.saved_work import SavedWork
 from apportion_store.errors import SetupError
@@ -78,6 +79,15 @@ def test_a_member_that_fails_is_named_and_tried_again_by_the_next_run(tmp_path, 
     assert "line 4 failed: the server is down" in ended.stderr
     del scored.stop
     assert json.loads(explain(file, "--json").stdout)["conversations"] == 6
+
+
+def test_a_check_that_cannot_be_planned_does_not_cost_the_summary(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise RequestError("config.explanation.budget", "over the limit")
+
+    monkeypatch.setattr(check_plans, "make_plan", refuse)
+    summary = json.loads(explain(saved(tmp_path / "logs.jsonl", logs(8)), "--json").stdout)
+    assert (summary["conversations"], summary["cut"]["status"]) == (8, "failed")
 
 
 def test_a_bad_line_is_refused_before_anything_runs(tmp_path, scored):

@@ -7,13 +7,26 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from apportion import RequestError
+from apportion import Catalog, RequestError
 from apportion.schema.result import Label
 from apportion.studies import cut, recurrence
+from apportion.studies.check_plans import plan_check
 from apportion.studies.comparison import compare
 from apportion.studies.recurrence import Member, key_of, places_of
 from apportion.studies.summary import summarize
-from tests.studies.shop import HOURS, RARE, SYSTEM, TWINS, USELESS, checked, log, logs, members, planned
+from tests.studies.shop import (
+    HOURS,
+    RARE,
+    SYSTEM,
+    TWINS,
+    USELESS,
+    WordModel,
+    checked,
+    log,
+    logs,
+    members,
+    planned,
+)
 
 
 @pytest.fixture(scope="module")
@@ -69,8 +82,31 @@ def test_what_could_not_be_scored_is_not_safe(study):
     summary, _ = checked(*study, fails=lambda check: check.member == 5)
     assert (safe(summary), by_text(summary)[RARE].kept_because) == ({*USELESS, TWINS[1]}, "unchecked")
     summary, _ = checked(*study, fails=lambda check: True)
-    assert (safe(summary), summary.cut.players) == (set(), [])
+    assert (safe(summary), summary.cut.players, summary.cut.status) == (set(), [], "failed")
+    assert "that check the cut failed" in summary.notes[-1]
     assert checked(study[0], study[1][:7])[0].cut.status == "nothing"
+
+
+def test_twins_that_matter_only_where_a_check_failed_are_not_both_safe():
+    answers = ["Monday" + " suits nobody" * 2, *["We open early."] * 9]
+    jobs = planned(
+        [log(f"Case {index}?", one, [HOURS, *TWINS, USELESS[0]]) for index, one in enumerate(answers)]
+    )
+    summary, _ = checked(jobs, members(jobs), fails=lambda check: check.member == 0)
+    assert safe(summary) == {USELESS[0]}
+
+
+def test_what_turns_a_one_word_answer_is_not_safe(monkeypatch):
+    monkeypatch.setattr(WordModel, "nats_for_a_missing_word", 1.0)
+    system = ["Say Yes to refunds.", USELESS[0]]
+    jobs = planned([log(f"Case {index}?", "No" if index else "Yes", system) for index in range(8)])
+    assert safe(checked(jobs, members(jobs))[0]) == {USELESS[0]}
+
+
+def test_no_check_is_made_of_a_conversation_that_now_has_other_players(study):
+    body, plan = study[0][0]
+    with pytest.raises(RequestError, match="other players"):
+        plan_check(body, plan.summary(), cut.Check(0, [[1]]), Catalog(limits={"players": 3}))
 
 
 def test_a_small_loss_in_every_conversation_is_not_safe():

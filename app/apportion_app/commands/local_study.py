@@ -1,7 +1,8 @@
 """Runs a study in this process: its members, then the checks of its cut."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import count
 from typing import Any
 
@@ -9,17 +10,18 @@ from rich.progress import Progress
 
 from apportion.catalog import Catalog
 from apportion.errors import BackendError, RequestError
-from apportion.plan import Plan, make_plan
-from apportion.schema.parsing import parse
-from apportion.schema.request import Request
+from apportion.plan import Plan
 from apportion.schema.study import StudySettings, Summary
-from apportion.studies.cut import Check, advance, check_body, with_cut
+from apportion.studies.check_plans import plan_check
+from apportion.studies.cut import Check, advance, with_cut
 from apportion.studies.members import design_study, plan_member
 from apportion.studies.reading import Entry, StudyFile
 from apportion.studies.recurrence import Member
 from apportion.studies.summary import summarize
 from apportion_app.commands.saved_work import SavedWork
 from apportion_app.commands.terminal import plain
+
+Planned = tuple[dict[str, Any], Plan]
 
 
 class LocalStudy:
@@ -37,7 +39,7 @@ class LocalStudy:
 
     def run_members(self) -> None:
         for entry in self._entries("Explaining conversations"):
-            if job := self._finish(entry.place, *self._plan(entry)):
+            if job := self._finish(entry.place, partial(self._plan, entry)):
                 self._jobs[entry.index] = job
         if not self._jobs:
             raise BackendError("every conversation failed")
@@ -69,15 +71,15 @@ class LocalStudy:
 
     def _check(self, entry: Entry, check: Check) -> str | None:
         body, plan = self._plan(entry)
-        body = check_body(body, plan.config, check)
-        return self._finish(f"a check of {entry.place}", body, make_plan(parse(Request, body), self._catalog))
+        planning = partial(plan_check, body, plan.summary(), check, self._catalog)
+        return self._finish(f"a check of {entry.place}", planning)
 
-    def _plan(self, entry: Entry) -> tuple[dict[str, Any], Plan]:
+    def _plan(self, entry: Entry) -> Planned:
         return plan_member(entry, self._settings, self._design, self._catalog)
 
-    def _finish(self, place: str, body: Mapping[str, Any], plan: Plan) -> str | None:
+    def _finish(self, place: str, planning: Callable[[], Planned]) -> str | None:
         try:
-            job = self._work.finish(body, plan)
+            job = self._work.finish(*planning())
         except (BackendError, RequestError) as error:
             self._progress.console.print(plain(f"{place} failed: {error}"), soft_wrap=True)
             return None

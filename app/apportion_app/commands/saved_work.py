@@ -3,7 +3,6 @@
 import hashlib
 import json
 import sqlite3
-import time
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import ExitStack, closing
@@ -11,7 +10,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from apportion.errors import ServerBusy
 from apportion.explain import run
 from apportion.games.ledger import Ledger
 from apportion.plan import Plan
@@ -53,11 +51,8 @@ class SavedWork:
     def finish(self, body: Mapping[str, Any], plan: Plan) -> str:
         """Runs what is left of a job, and returns the name of its result."""
         job = job_name(body, plan)
-        while not self._database.execute("SELECT 1 FROM results WHERE job = ?", [job]).fetchone():
-            try:
-                self._run(job, plan)
-            except ServerBusy as busy:
-                time.sleep(busy.seconds)
+        if not self._database.execute("SELECT 1 FROM results WHERE job = ?", [job]).fetchone():
+            self._run(job, plan)
         return job
 
     def result(self, job: str) -> Result:

@@ -20,7 +20,7 @@ from apportion.errors import RequestError
 from apportion.plan import Plan
 from apportion.studies.totals import PlannedMember
 from apportion.subjects.conversation import ConversationSubject
-from apportion_store.caps import hold
+from apportion_store.caps import check_cap, hold
 from apportion_store.core import Store
 from apportion_store.errors import Unavailable
 from apportion_store.jobs import new_id
@@ -122,6 +122,8 @@ def accept_study(store: Store, proposal: Proposal, members: Iterable[Enrolment])
         seating, size, estimate = Seating(study), 0, Spend()
         for batch in batches(members):
             with store.database.write() as connection:
+                # So that a study far past the cap is not planned to its end.
+                check_cap(store, connection, study.tenant, estimate, whole=False)
                 _update_staged(connection, study, staged_at=store.database.now)
                 seating.add(connection, batch, staged=True)
             size += len(batch)

@@ -4,6 +4,7 @@ Every step is one transaction that holds only if the study has not moved on, so 
 """
 
 import json
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -11,12 +12,10 @@ from sqlalchemy import select
 
 from apportion.bill.forecast import forecast
 from apportion.errors import RequestError
-from apportion.plan import make_plan
-from apportion.schema.parsing import parse
-from apportion.schema.request import Request
 from apportion.schema.result import PlanSummary
 from apportion.studies.check_costs import CheckCost
-from apportion.studies.cut import Check, Inquiry, advance, check_body
+from apportion.studies.check_plans import plan_check
+from apportion.studies.cut import Check, Inquiry, advance
 from apportion.studies.totals import PlannedMember
 from apportion_store.core import Store
 from apportion_store.errors import Damaged, Erased
@@ -41,7 +40,8 @@ def check_further(store: Store, study: Study) -> bool:
         return False
     begun = {job.study_index: job.finished for job in every_job(store, in_round(study, study.round))}
     missing = {index: check for index, check in checks.items() if index not in begun}
-    if not _submit(store, study, missing) and all(begun.values()):
+    too_late = study.deadline_at and study.deadline_at < time.time()
+    if (too_late or not _submit(store, study, missing)) and all(begun.values()):
         results = {one.index: one.result for one in Results.so_far(store, study, study.round)}
         _open_round(store, study, advance(inquiry, results))
     return True
@@ -85,9 +85,9 @@ def _planned(store: Store, members: dict[int | None, Job], checks: dict[int, Che
     for index, check in checks.items():
         member = members[index]
         with suppress(Erased, Damaged, RequestError):
-            resolved = PlanSummary.model_validate_json(read_part(store, member, "plan")).config
-            body = check_body(json.loads(read_part(store, member, "request")), resolved, check)
+            request = json.loads(read_part(store, member, "request"))
+            summary = PlanSummary.model_validate_json(read_part(store, member, "plan"))
+            body, plan = plan_check(request, summary, check, store.settings.catalog_of(member.tenant))
             caller = Caller(member.key_id, member.tenant, frozenset())
-            plan = make_plan(parse(Request, body), store.settings.catalog_of(member.tenant))
             planned = PlannedMember(body, plan, forecast(plan, store.rates), CheckCost())
             yield enrolment(caller, index, planned, member.id)

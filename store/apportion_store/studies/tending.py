@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from sqlalchemy import select
+from sqlalchemy import exists, select
 
 from apportion_store.chores import logged_failures
 from apportion_store.core import Store
@@ -19,12 +19,19 @@ from apportion_store.tables import jobs, line, studies
 
 ABANDONED_AFTER_SECONDS = 120
 _CANCELS_A_STEP = 20
+_WAITING = line.c.lease_until.is_(None)
+# Left out in SQL, since a tenant may have thousands.
+_AWAITS_ITS_TURN = (studies.c.status == "accepted") & exists().where(
+    line.c.study_id == studies.c.id, line.c.turn < PARKED, _WAITING
+)
 
 
 def tend_studies(store: Store, stepped: Callable[[], object] = lambda: None) -> None:
     """Until every study waits for workers. `stepped` is called whenever there may be new jobs."""
     abandoned = studies.c.staged_at < store.database.now - ABANDONED_AFTER_SECONDS
-    due = STUDIES.where(studies.c.finished_at.is_(None), (studies.c.status != "staging") | abandoned)
+    due = STUDIES.where(
+        studies.c.finished_at.is_(None), (studies.c.status != "staging") | abandoned, ~_AWAITS_ITS_TURN
+    )
     busy = True
     while busy:
         with store.database.read() as connection:
@@ -65,10 +72,9 @@ def _cancel_some(store: Store, study: Study) -> bool:
 
 def _keep_in_line(store: Store, study: Study) -> None:
     """The job that had the study's turn may have been canceled, or erased."""
-    waiting = select(line.c.turn).where(line.c.study_id == study.id, line.c.lease_until.is_(None))
     with store.database.read() as connection:
-        turn = connection.scalar(waiting.order_by(line.c.turn).limit(1))
-    if turn and turn >= PARKED:
+        parked = connection.scalar(select(exists().where(line.c.study_id == study.id, _WAITING)))
+    if parked:
         with store.database.write() as connection:
             unpark_next(connection, study.id)
 
