@@ -19,6 +19,7 @@ from statistics import median
 import psutil
 from sqlalchemy import func, select
 
+from apportion_app.dashboard.sessions import COOKIE
 from apportion_store.archive.chain import record_at
 from apportion_store.jobs import id_prefix, job_by_number
 from apportion_store.queue.ending import cancel
@@ -26,6 +27,7 @@ from apportion_store.tables import job_secrets, jobs, records, tags
 from apportion_store.tags import tag
 from apportion_store.tenants import update_tenant
 from apportion_store.times import timestamp
+from tests.dashboard.visitor import Visitor
 from tests.service.harness import Deployment, mock_job, table_job
 from tests.store.steps import accept, admin, work
 
@@ -46,6 +48,8 @@ PAGES = {
     "metadata": "metadata=customer=7",
     "metadata and estimand": "metadata=customer=7&estimand=shapley",
     "a time range and a model": f"model=table&created_before={timestamp(START + SPAN / 2)}",
+    "held": "only=held",
+    "erased, with a rare status": "only=erased&status=canceled",
 }
 
 
@@ -71,6 +75,7 @@ def copy(connection, job, record, number, size):
     row = job._replace(
         number=number, id=id_prefix(created) + os.urandom(9).hex(), created_at=created
     )._asdict()
+    row |= {"on_hold": number % (size // 100) == 1, "erased_at": created if number % 2 == 0 else None}
     connection.execute(job_secrets.insert().values(number=number, secret=row.pop("secret_bytes")))
     connection.execute(jobs.insert().values(**row | {"manifest_position": number}))
     signature = {"key_id": record.key_id, "signature": record.signature}
@@ -87,14 +92,16 @@ def copy(connection, job, record, number, size):
 class Reader:
     def __init__(self, service):
         self.api = psutil.Process(service.start_api().pid)
-        self.key = service.key("read")
+        key = service.key("read")
+        cookie = Visitor(service).sign_in(key).http.cookies[COOKIE]
+        self.headers = {"Authorization": f"Bearer {key}", "Cookie": f"{COOKIE}={cookie}"}
         self.connection = http.client.HTTPConnection(service.url.removeprefix("http://"))
         with service.store.database.read() as connection:
             step = connection.scalar(select(func.max(jobs.c.number))) // 500
             self.ids = [job_by_number(connection, step * (index + 1)).id for index in range(500)]
 
     def get(self, path):
-        self.connection.request("GET", path, headers={"Authorization": f"Bearer {self.key}"})
+        self.connection.request("GET", path, headers=self.headers)
         response = self.connection.getresponse()
         assert response.status == 200, response.read()
         return response
@@ -107,12 +114,14 @@ class Reader:
 
 def compare(readers):
     paths = {name: f"/v1/manifests?{query}" for name, query in PAGES.items()}
-    print(f"{'':32}{'rows':>10}{SIZES[0]:>12,}{SIZES[1]:>12,}   ratio")
-    for name, path in (paths | {"a manifest by id": "/v1/jobs/{id}/manifest"}).items():
+    others = {"a manifest by id": "/v1/jobs/{id}/manifest"}
+    others |= {f"dashboard: {name}": f"/dashboard?{query}" for name, query in PAGES.items()}
+    print(f"{'':42}{'rows':>10}{SIZES[0]:>12,}{SIZES[1]:>12,}   ratio")
+    for name, path in (paths | others).items():
         rows = [len(json.load(one.get(path))["items"]) if name in paths else 1 for one in readers]
         rounds = [[reader.milliseconds(path) for reader in readers] for _ in range(100)]
         small, large = map(median, zip(*rounds, strict=True))
-        print(f"{name:32}{rows!s:>10}{small:9.2f} ms{large:9.2f} ms{large / small:8.2f}")
+        print(f"{name:42}{rows!s:>10}{small:9.2f} ms{large:9.2f} ms{large / small:8.2f}")
 
 
 def export(reader):

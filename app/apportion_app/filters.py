@@ -7,7 +7,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from apportion.errors import RequestError
 from apportion_app.problems import Forbidden
-from apportion_store.archive.search import Filter
+from apportion_store.archive.search import Custody, Filter
 from apportion_store.jobs import Status
 from apportion_store.keys import Caller
 
@@ -41,6 +41,13 @@ class FilterQuery(BaseModel):
         description="`key=value`; needs the scope `read`. Repeat it to ask for several, the rarest first.",
     )
     study: JobId | None = Field(None, description="A study's id. It finds the members.")
+    only: Custody | None = Field(None, description="`held` includes the jobs that a held job derives from.")
+
+    def entries(self) -> dict[str, str]:
+        metadata = dict(entry.split("=", 1) for entry in self.metadata)
+        if len(metadata) < len(set(self.metadata)):
+            raise RequestError("metadata", "a job has one value for each key; ask for one")
+        return metadata
 
     def filter(self, caller: Caller, *, finished_only: bool = False) -> Filter:
         # What a search finds would tell what this key may not read.
@@ -48,12 +55,9 @@ class FilterQuery(BaseModel):
             raise Forbidden(
                 "this key lacks the scope read, which the filter `metadata` needs; use one that has it"
             )
-        metadata = dict(entry.split("=", 1) for entry in self.metadata)
-        if len(metadata) < len(set(self.metadata)):
-            raise RequestError("metadata", "a job has one value for each key; ask for one")
         times = _seconds(self.created_from), _seconds(self.created_before)
         category = self.status, self.model, self.estimand, self.estimator
-        return Filter(*category, *times, metadata, finished_only, self.study)
+        return Filter(*category, *times, self.entries(), finished_only, self.study, self.only)
 
 
 class Paging(BaseModel):

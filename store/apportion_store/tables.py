@@ -132,6 +132,9 @@ jobs = Table(
     _Jobs,
     Index("jobs_by_id", "tenant", "id", unique=True),
     Index("jobs_by_category", "tenant", "category", "id"),
+    # An erased job has no hold. Asking for that too makes SQLite prefer this index to the one above.
+    _where("jobs_erased", "erased_at IS NOT NULL", "tenant", "on_hold", "category", "id"),
+    _where("jobs_held", "on_hold", "tenant", "id", "parent_id", "on_hold"),
     _where_set("jobs_by_parent", "parent_id"),
     _where("jobs_by_study", "study_id IS NOT NULL", "tenant", "study_id", "study_round", "id"),
 )

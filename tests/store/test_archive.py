@@ -8,8 +8,16 @@ from sqlalchemy import func, select
 
 from apportion_store import tables
 from apportion_store.archive.access import disclose, read_access_log
-from apportion_store.archive.erasure import erase_expired, erase_job, erase_matching, set_hold
-from apportion_store.archive.search import Filter, pages
+from apportion_store.archive.erasure import (
+    erase_expired,
+    erase_job,
+    erase_matching,
+    forecast,
+    matching_jobs,
+    set_hold,
+)
+from apportion_store.archive.families import inherited_holds
+from apportion_store.archive.search import Filter, count, pages, previous_cursor, search
 from apportion_store.archive.verification import verify_job
 from apportion_store.errors import Erased, OnHold
 from apportion_store.jobs import Job
@@ -30,7 +38,11 @@ def test_any_filter_paged_gives_what_a_scan_gives(store):
             store, caller, rng.choice([mock_job, table_job])(explanation=explanation, metadata=metadata)
         )
         jobs.insert(0, rng.choice([work, cancel, reread])(store, job))
+    for job in rng.sample(jobs, 12):
+        set_hold(store, caller, job, True) if rng.random() < 0.5 else erase_job(store, caller, job)
+    jobs = [reread(store, job) for job in jobs]
     options = {
+        "only": ["held", "erased"],
         "status": ["queued", "succeeded", "canceled"],
         "model": ["mock", "table:table"],
         "estimand": ["shapley", "banzhaf"],
@@ -41,6 +53,7 @@ def test_any_filter_paged_gives_what_a_scan_gives(store):
         "finished_only": [True],
     }
     holds = {
+        "only": lambda job, value: job.on_hold if value == "held" else job.erased_at,
         "model": lambda job, value: job.model.endswith(value),
         "created_from": lambda job, value: job.created_at >= value,
         "created_before": lambda job, value: job.created_at < value,
@@ -57,10 +70,35 @@ def test_any_filter_paged_gives_what_a_scan_gives(store):
                 for key, value in wanted.items()
             )
         ]
-        found = [
-            job for page in pages(store, "default", Filter(**wanted), rng.choice([2, 7])) for job in page
-        ]
-        assert found == expected, wanted
+        size, asked = rng.choice([2, 7]), (store, "default", Filter(**wanted))
+        found = list(pages(*asked, size))
+        assert [job for page in found for job in page] == expected, wanted
+        assert count(*asked, most=9) == min(len(expected), 9), wanted
+        cursors = [None, *(page[-1].id for page in found[:-1])][:3]
+        assert [previous_cursor(*asked, cursor, size) for cursor in cursors[1:]] == cursors[:-1], wanted
+
+
+def test_a_forecast_is_what_erasure_does_and_only_what_was_confirmed_goes(store):
+    caller, jobs = admin(store), []
+    for parent, user in [(None, 1), (0, 0), (1, 0), (0, 0), (None, 0), (4, 1), (5, 1), (None, 1)]:
+        parent_id = None if parent is None else jobs[parent].id
+        jobs.append(accept(store, caller, table_job(metadata={"user": user}), parent_id=parent_id))
+
+    def places(found):
+        ids = [job.id for job in jobs]
+        return sorted(ids.index(getattr(one, "id", one)) for one in found)
+
+    set_hold(store, caller, jobs[2], True)
+    assert places(search(store, "default", Filter(only="held")).jobs) == [0, 1, 2]
+    assert inherited_holds(store, jobs) == {job.id: [jobs[2].id] for job in jobs[:2]}
+    going, held = forecast(store, matching_jobs(store, "default", {"user": 1}))
+    assert (places(going), places(held)) == ([3, 5, 6, 7], [0, 1, 2])
+
+    jobs.append(accept(store, caller, parent_id=jobs[7].id))
+    jobs.append(accept(store, caller, table_job(metadata={"user": 1})))
+    set_hold(store, caller, jobs[2], False)
+    report = erase_matching(store, caller, {"user": 1}, confirmed={job.id for job in going})
+    assert places(report.erased) == places(search(store, "default", Filter(only="erased")).jobs) == [3, 5, 6]
 
 
 def test_tampering_with_the_database_shows_in_the_right_check(store):

@@ -25,7 +25,7 @@ from apportion_app.responses import (
 from apportion_store.archive.access import disclose
 from apportion_store.archive.bundles import write_bundle
 from apportion_store.archive.chain import read_envelopes, signed_head
-from apportion_store.archive.manifests import Manifest, read_envelope, read_manifest
+from apportion_store.archive.manifests import Manifest, read_envelope, read_erasure, read_manifest
 from apportion_store.archive.verification import Verification, verify_job
 
 router = APIRouter(tags=["archive"], responses=problems(401, 403, 503))
@@ -71,6 +71,12 @@ def get_manifest(job_id: str, call: Annotated[Call, needs("manifests")]) -> Resp
 def get_envelope(job_id: str, call: Annotated[Call, needs("manifests")]) -> Response:
     """The manifest as it was signed. It never changes, even with erasure."""
     return tagged(call.request, read_envelope(call.store, call.job_now(job_id)))
+
+
+@router.get("/v1/jobs/{job_id}/erasure", response_model=Envelope, responses=problems(404, 422))
+def get_erasure(job_id: str, call: Annotated[Call, needs("manifests")]) -> Response:
+    """The signed record of its erasure: when, why and by which key."""
+    return Response(read_erasure(call.store, call.job_now(job_id)), media_type=JSON)
 
 
 @router.get("/v1/jobs/{job_id}/verification", responses=_OF_A_JOB)

@@ -12,7 +12,7 @@ from apportion_store.keys import Caller
 from apportion_store.studies.records import Study
 from apportion_store.tables import access_log, jobs
 
-Action = Literal[Part, "bundle", "export", "reanalyze", "erase", "hold", "release", "summary"]
+Action = Literal[Part, "bundle", "export", "reanalyze", "erase", "hold", "release", "summary", "match"]
 
 
 class Access(NamedTuple):

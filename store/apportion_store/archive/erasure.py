@@ -1,10 +1,11 @@
 """Erasure removes a job's text and secret, and those of the jobs derived from it. Signed records stay."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import takewhile
+from itertools import islice, takewhile
+from typing import NamedTuple
 
 from sqlalchemy import Connection, exists
 
@@ -12,6 +13,7 @@ from apportion.schema.snapshot import Scalar
 from apportion_store.archive.access import record_access
 from apportion_store.archive.chain import append_record, record_at
 from apportion_store.archive.envelopes import ERASURE, link, statement
+from apportion_store.archive.families import family, keepers
 from apportion_store.archive.search import Filter, pages
 from apportion_store.core import Store
 from apportion_store.errors import Damaged, Erased, OnHold
@@ -41,6 +43,7 @@ _UNERASED = (
     .where(exists().where(tenants.c.name == jobs.c.tenant))
     .order_by(contents.c.number)
 )
+_ROOTS_A_READ = 200
 
 
 @dataclass
@@ -51,46 +54,78 @@ class Report:
     held: list[str] = field(default_factory=list)
 
 
-def erase_job(store: Store, caller: Caller, job: Job) -> None:
-    if _erase(store, job, caller.key_id, all_or_none=True).held:
+class Forecast(NamedTuple):
+    """What erasing some jobs would do to them and to those derived from them."""
+
+    going: list[Job]
+    held: list[Job]
+
+
+Confirmed = Container[str] | None
+"""The ids of the jobs and studies that someone has agreed to lose. Any other stays, as if it were held."""
+
+
+def forecast(store: Store, roots: Iterable[Job]) -> Forecast:
+    """Newest first. Jobs that are erased already are left out."""
+    rest = iter(roots)
+    found: dict[str, Job] = {}
+    held: set[str] = set()
+    while some := list(islice(rest, _ROOTS_A_READ)):
+        with store.database.read() as connection:
+            members = [member for member in family(connection, some) if not member.erased_at]
+        found |= {member.id: member for member in members}
+        held |= set(keepers(members))
+    newest = [found[job_id] for job_id in sorted(found, reverse=True)]
+    return Forecast([job for job in newest if job.id not in held], [job for job in newest if job.id in held])
+
+
+def erase_job(store: Store, caller: Caller, job: Job, confirmed: Confirmed = None) -> None:
+    if _erase(store, job, caller.key_id, confirmed, all_or_none=True).held:
         raise OnHold("this job, or one derived from it, is under a legal hold; an admin must lift it first")
     store.database.scrub()
 
 
-def erase_study(store: Store, caller: Caller, study: Study) -> None:
+def unerased_members(store: Store, study: Study) -> Iterator[Job]:
+    return every_job(store, in_round(study, 0) & jobs.c.erased_at.is_(None))
+
+
+def erase_study(store: Store, caller: Caller, study: Study, confirmed: Confirmed = None) -> None:
     """Each member in turn, and with the last the study's own text."""
     refusal = OnHold(
         "a job of this study, or one derived from it, is under a legal hold; an admin must lift it"
     )
-    members = in_round(study, 0) & jobs.c.erased_at.is_(None)
-    for member in every_job(store, members):
-        with store.database.read() as connection:
-            if any(one.on_hold for one in _family(connection, member)):
-                raise refusal
+    if forecast(store, unerased_members(store, study)).held:
+        raise refusal
     stop_study(store, study)
-    held = [bool(_erase(store, member, caller.key_id).held) for member in every_job(store, members)]
+    held = [bool(_erase(store, job, caller.key_id, confirmed).held) for job in unerased_members(store, study)]
     store.database.scrub()
     # A hold was placed meanwhile.
     if any(held):
         raise refusal
 
 
-def erase_matching(store: Store, caller: Caller, metadata: Mapping[str, Scalar]) -> Report:
-    reports = [
-        _erase(store, job, caller.key_id)
-        for page in pages(store, caller.tenant, Filter(metadata=metadata))
-        for job in page
-        if not _has_other_text(job, metadata)
-    ]
-    _erase_metadata_of_studies(store, caller.tenant, metadata)
+def erase_matching(
+    store: Store, caller: Caller, metadata: Mapping[str, Scalar], confirmed: Confirmed = None
+) -> Report:
+    found = matching_jobs(store, caller.tenant, metadata)
+    reports = [_erase(store, job, caller.key_id, confirmed) for job in found]
+    # A study that matches lives on if some members are held, or have other values of their own.
+    for study in matching_studies(store, caller.tenant, metadata):
+        if confirmed is None or study.id in confirmed:
+            with store.database.write() as connection:
+                connection.execute(studies.update().where(studies.c.id == study.id).values(metadata=None))
     store.database.scrub()
     erased = dict.fromkeys(job_id for one in reports for job_id in one.erased)
     held = dict.fromkeys(job_id for one in reports for job_id in one.held if job_id not in erased)
     return Report(list(erased), list(held))
 
 
-def _erase_metadata_of_studies(store: Store, tenant: str, metadata: Mapping[str, Scalar]) -> None:
-    """A study that matches lives on if some members are held, or have other values of their own."""
+def matching_jobs(store: Store, tenant: str, metadata: Mapping[str, Scalar]) -> Iterator[Job]:
+    found = (job for page in pages(store, tenant, Filter(metadata=metadata)) for job in page)
+    return (job for job in found if not _has_other_text(job, metadata))
+
+
+def matching_studies(store: Store, tenant: str, metadata: Mapping[str, Scalar]) -> Iterator[Study]:
     labelled = ACCEPTED.where(studies.c.tenant == tenant, studies.c.metadata.is_not(None))
     with store.database.read() as connection:
         found = [Study._make(row) for row in connection.execute(labelled)]
@@ -99,8 +134,7 @@ def _erase_metadata_of_studies(store: Store, tenant: str, metadata: Mapping[str,
         with suppress(Damaged, Erased):
             own = {tag(tenant, "metadata", name, value) for name, value in study.read_metadata().items()}
             if not any(map(own.isdisjoint, asked)) and not _has_other_text(study, metadata):
-                with store.database.write() as connection:
-                    connection.execute(studies.update().where(studies.c.id == study.id).values(metadata=None))
+                yield study
 
 
 def _has_other_text(job: Job | Study, metadata: Mapping[str, Scalar]) -> bool:
@@ -141,33 +175,28 @@ def set_hold(store: Store, caller: Caller, job: Job, on_hold: bool) -> Job:
         return job_by_number(connection, job.number)
 
 
-def _erase(store: Store, job: Job, key_id: str | None, *, all_or_none: bool = False) -> Report:
+def _erase(
+    store: Store, job: Job, key_id: str | None, confirmed: Confirmed = None, *, all_or_none: bool = False
+) -> Report:
     """A hold spares its job and that job's ancestors. A caller cancels unfinished jobs; retention waits."""
+
+    def stays(member: Job) -> bool:
+        return member.on_hold or (confirmed is not None and member.id not in confirmed)
+
     while True:
         with store.database.write() as connection:
             lock_tenant(connection, job.tenant)
-            family = [member for member in _family(connection, job) if not member.erased_at]
-            spared: set[str | None] = set()
-            for member in reversed(family):
-                if member.on_hold or member.id in spared:
-                    spared |= {member.id, member.parent_id}
-            free = [] if spared and all_or_none else [member for member in family if member.id not in spared]
+            members = [member for member in family(connection, [job]) if not member.erased_at]
+            spared = keepers(members, stays)
+            free = [] if spared and all_or_none else [member for member in members if member.id not in spared]
             if not (unfinished := [member for member in free if not member.finished]):
                 for member in free:
                     _destroy(store, connection, member, key_id)
-                return Report([one.id for one in free], [one.id for one in family if one.id in spared])
+                return Report([one.id for one in free], [one.id for one in members if one.id in spared])
         if key_id is None:
             return Report()
         for member in unfinished:
             cancel(store, member)
-
-
-def _family(connection: Connection, job: Job) -> list[Job]:
-    """The job and all that derive from it, parents before their children."""
-    family = [job_by_number(connection, job.number)]
-    for member in family:
-        family.extend(map(Job._make, connection.execute(JOBS.where(jobs.c.parent_id == member.id))))
-    return family
 
 
 def _destroy(store: Store, connection: Connection, job: Job, key_id: str | None) -> None:

@@ -15,7 +15,7 @@ from apportion.schema.settings import canonical
 from apportion_store.archive.chain import record_at
 from apportion_store.archive.envelopes import ERASURE, MANIFEST, Json, statement
 from apportion_store.core import Store
-from apportion_store.errors import Damaged
+from apportion_store.errors import Damaged, NotFound
 from apportion_store.jobs import FinalStatus, Job, require_finished
 from apportion_store.secret import salted_digest
 from apportion_store.times import timestamp
@@ -151,3 +151,11 @@ def read_envelope(store: Store, job: Job) -> bytes:
     require_finished(job)
     with store.database.read() as connection:
         return record_at(connection, job.tenant, job.manifest_position).envelope
+
+
+def read_erasure(store: Store, job: Job) -> bytes:
+    """The envelope of its erasure record."""
+    if not job.erased_at:
+        raise NotFound("this job has not been erased, so it has no erasure record")
+    with store.database.read() as connection:
+        return record_at(connection, job.tenant, job.erasure_position).envelope

@@ -9,6 +9,7 @@ down_revision = "0002"
 
 def upgrade() -> None:
     _add_studies()
+    _index_custody()
     _add_shared_work()
     _add_the_bill()
 
@@ -103,6 +104,11 @@ def _add_the_bill() -> None:
         *(sa.Column(name, sa.Double(), nullable=False) for name in ("tokens", "price")),
     )
     op.create_index("holds_by_tenant", "holds", ["tenant"])
+
+
+def _index_custody() -> None:
+    _index_where("jobs_erased", "jobs", ["tenant", "on_hold", "category", "id"], "erased_at IS NOT NULL")
+    _index_where("jobs_held", "jobs", ["tenant", "id", "parent_id", "on_hold"], "on_hold")
 
 
 def _index_where(name: str, table: str, columns: list[str], condition: str) -> None:
