@@ -4,6 +4,7 @@ from importlib.metadata import version
 from typing import Any
 
 from fastapi import FastAPI
+from fastapi_offline import FastAPIOffline
 from pydantic.json_schema import models_json_schema
 
 from apportion_app.bodies import StudyRequest
@@ -13,21 +14,9 @@ from apportion_app.problems import Problem, answer_with_problems
 from apportion_app.routes import deployment, erasure, exports, jobs, lists, reanalyses, records, studies
 
 
-class Api(FastAPI):
-    def openapi(self) -> dict[str, Any]:
-        """With the schemas of problems and of a study's body, which FastAPI itself never handles."""
-        spec = super().openapi()
-        _, more = models_json_schema(
-            [(Problem, "validation"), (StudyRequest, "validation")],
-            ref_template="#/components/schemas/{model}",
-        )
-        spec["components"]["schemas"] = more["$defs"] | spec["components"]["schemas"]
-        return spec
-
-
 def create_app() -> FastAPI:
     """Set `state.service` before serving it."""
-    app = Api(
+    app = FastAPIOffline(
         title="Apportion",
         summary="Which parts of a conversation made a language model give its answer?",
         version=version("apportion"),
@@ -35,11 +24,23 @@ def create_app() -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
         separate_input_output_schemas=False,
         redoc_url=None,
+        static_url="/docs/static",
         # It would export queries and exception messages, which can hold callers' text.
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
+    declared = app.openapi
+    app.openapi = lambda: _completed(declared())  # type: ignore[method-assign]
     app.add_middleware(RequestLog)
     answer_with_problems(app)
     for routes in (jobs, studies, records, reanalyses, lists, exports, erasure, deployment, dashboard):
         app.include_router(routes.router)
     return app
+
+
+def _completed(spec: dict[str, Any]) -> dict[str, Any]:
+    """With the schemas of problems and of a study's body, which FastAPI itself never handles."""
+    _, more = models_json_schema(
+        [(Problem, "validation"), (StudyRequest, "validation")], ref_template="#/components/schemas/{model}"
+    )
+    spec["components"]["schemas"] = more["$defs"] | spec["components"]["schemas"]
+    return spec
