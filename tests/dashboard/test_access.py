@@ -80,7 +80,13 @@ def test_a_session_holds_in_another_process_until_it_expires(site, visit, monkey
 
 @pytest.mark.parametrize(
     ("wanted", "reached"),
-    [("/jobs/0a/cancel", "/jobs/0a"), ("//localhost", ""), ("/../v1", ""), ("/new\r\nA: b", "/new")],
+    [
+        ("/jobs/0a/cancel", "/jobs/0a"),
+        ("//localhost", ""),
+        ("/../v1", ""),
+        ("/new\r\nA: b", "/new"),
+        ("/jobs.csv?metadata=a%3Db%26c&model=\n", "?metadata=a%3Db%26c&model=%0A"),
+    ],
 )
 def test_signing_in_leads_only_into_the_dashboard(site, wanted, reached):
     response = Visitor(site).post("/sign-in", key=site.key("read"), next=wanted)
@@ -91,7 +97,9 @@ def test_every_form_needs_its_own_token_and_origin(site, api, visit):
     visitor, job = visit("admin"), site.submit(scripted_job(delay=0.5, words=100), api)
     fields = {"key": site.key("read"), "user": "Hello", "model": "mock:mock"}
     foreign = visit("admin").token()
-    for path in ("/sign-in", "/sign-out", "/new", f"/jobs/{job['id']}/cancel"):
+    fields["ids"] = job["id"]
+    of_the_job = f"/jobs/{job['id']}/cancel", f"/jobs/{job['id']}/hold", f"/erase?id={job['id']}"
+    for path in ("/sign-in", "/sign-out", "/new", *of_the_job):
         refused = [
             *(visitor.post(path, token=token, **fields) for token in ("", "é", foreign)),
             *(
@@ -105,6 +113,23 @@ def test_every_form_needs_its_own_token_and_origin(site, api, visit):
     assert [one["finished_at"] for one in api.get("/v1/jobs").json()["items"]] == [None]
     assert visitor.post(f"/jobs/{job['id']}/cancel").status_code == 303
     assert site.poll(job, api)["status"] == "canceled"
+
+
+def test_signing_out_with_an_old_token_needs_the_browsers_word(site, visit):
+    visitor = visit("read")
+    for headers in (
+        {},
+        {"Origin": "http://127.0.0.1:1"},
+        {"Origin": site.url, "Sec-Fetch-Site": "same-site"},
+    ):
+        refused = visitor.post("/sign-out", headers, token="old")
+        assert (refused.status_code, "still signed in" in refused.text, visitor.signed_in) == (
+            403,
+            True,
+            True,
+        )
+    assert visitor.post("/sign-out", {"Origin": site.url}, token="old").status_code == 303
+    assert not visitor.signed_in
 
 
 def test_strangers_and_other_tenants_get_nothing(site, api):
@@ -162,7 +187,7 @@ def test_text_is_logged_when_read_and_never_cached(site, api, visit, below, acti
 
 def test_every_page_has_the_policy_and_none_is_in_the_spec(site, visit):
     visitor = visit("admin")
-    for path in ("", "/sign-in", "/new", "/jobs/0", "/nowhere", "?status=lost"):
+    for path in ("", "/sign-in", "/new", "/erase", "/access-log", "/jobs/0", "/nowhere", "?status=lost"):
         response = visitor.get(path)
         policy = response.headers["content-security-policy"]
         assert response.headers["content-type"].startswith("text/html")

@@ -13,13 +13,14 @@ from apportion.schema.result import PlanSummary, Result
 from apportion.stored import read_stored
 from apportion_app.apart import apart
 from apportion_app.auth import Call
-from apportion_app.dashboard.pages import page_router, redirect, render
+from apportion_app.dashboard.pages import attachment, page_router, redirect, render
 from apportion_app.dashboard.reading import Reading
 from apportion_app.dashboard.sessions import session_of, signed_in
 from apportion_app.routes.jobs import cancel_job, follow_job
 from apportion_app.routes.records import get_bundle, get_envelope, get_result, get_verification
 from apportion_app.views import listed
 from apportion_store.archive.access import disclose
+from apportion_store.archive.families import inherited_holds
 from apportion_store.archive.manifests import read_manifest
 from apportion_store.archive.verification import Verification, verify_job
 from apportion_store.errors import Damaged
@@ -78,20 +79,12 @@ async def download_bundle(job_id: str, call: Annotated[Call, signed_in("read")])
 
 @router.get("/jobs/{job_id}/result")
 async def download_result(job_id: str, call: Annotated[Call, signed_in("read")]) -> Response:
-    return _saved_as(f"{job_id}.result.json", await get_result(job_id, call))
+    return attachment(await get_result(job_id, call), f"{job_id}.result.json")
 
 
 @router.get("/jobs/{job_id}/envelope")
 def download_envelope(job_id: str, call: Annotated[Call, signed_in("manifests")]) -> Response:
-    return _saved_as(f"{job_id}.envelope.json", get_envelope(job_id, call))
-
-
-def _saved_as(name: str, response: Response) -> Response:
-    """A link's `download` attribute would save the sign-in page too, once the session has lapsed."""
-    response.headers.update(
-        {"Content-Disposition": f'attachment; filename="{name}"', "Cache-Control": "no-store"}
-    )
-    return response
+    return attachment(get_envelope(job_id, call), f"{job_id}.envelope.json")
 
 
 def _page(call: Call, job: Job, verification: Verification | None) -> Response:
@@ -109,6 +102,7 @@ def _page(call: Call, job: Job, verification: Verification | None) -> Response:
         shown["damage"] = str(error)
     shown |= {
         "job": listed(job, call.caller),
+        "holders": inherited_holds(call.store, [job]).get(job.id, []),
         "verification": verification,
         "report": verification is not None,
         "now": timestamp(time.time()),

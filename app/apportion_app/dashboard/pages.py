@@ -16,7 +16,7 @@ from jinja2 import PackageLoader
 from apportion.display.rendering import STYLE_SHEET, environment
 from apportion_app.dashboard.sessions import HOME, session_of
 from apportion_app.problems import ANSWERS, Unauthenticated
-from apportion_store.errors import Refusal
+from apportion_store.errors import Erased, Refusal, Unfinished
 
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
@@ -27,6 +27,12 @@ _HEADERS = {
     "Cache-Control": "no-store",
     "Referrer-Policy": "same-origin",
     "Cross-Origin-Resource-Policy": "same-origin",
+}
+_TITLES = {403: "Not allowed", 404: "Not found", 410: "Erased"}
+# Where the API's message speaks to a program.
+_PAGE_WORDS = {
+    Unfinished: "this job has not finished yet",
+    Erased: "the text was erased; its signed record remains",
 }
 
 
@@ -62,6 +68,13 @@ def redirect(path: str = "") -> Response:
     return RedirectResponse(HOME + path, HTTPStatus.SEE_OTHER)
 
 
+def attachment(response: Response, name: str) -> Response:
+    """Link to it with no `download` attribute, so that a lapsed sign-in is shown and not saved."""
+    response.headers["Content-Disposition"] = f'attachment; filename="{name}"'
+    response.headers["Cache-Control"] = "no-store"
+    return response
+
+
 class PageRoute(APIRoute):
     """Answers a refusal with a page, and gives every response the security headers."""
 
@@ -72,11 +85,14 @@ class PageRoute(APIRoute):
             try:
                 response = await answer(request)
             except Unauthenticated:
-                wanted = request.url.path.removeprefix(HOME)
+                wanted = request.url.path.removeprefix(HOME) + (
+                    f"?{request.url.query}" if request.url.query else ""
+                )
                 response = redirect("/sign-in" + (f"?{urlencode({'next': wanted})}" if wanted else ""))
             except Refusal as refusal:
-                status = HTTPStatus(ANSWERS[type(refusal)][0])
-                response = render(request, "error.html", status, title=status.phrase, detail=str(refusal))
+                status, detail = ANSWERS[type(refusal)][0], _PAGE_WORDS.get(type(refusal), str(refusal))
+                title = _TITLES.get(status, "That did not work")
+                response = render(request, "error.html", status, title=title, detail=detail)
             for name, value in _HEADERS.items():
                 response.headers.setdefault(name, value)
             return response

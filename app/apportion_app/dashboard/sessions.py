@@ -5,9 +5,10 @@ import hashlib
 import hmac
 import os
 import time
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
-from urllib.parse import parse_qsl
+from urllib.parse import parse_qsl, urlsplit
 
 from anyio import to_thread
 from cryptography.fernet import Fernet, InvalidToken
@@ -77,17 +78,46 @@ class BrowserSession:
         self._request.scope["key_id"] = self.caller.key_id
         return Call(self._request, self.service, self.service.store, self.caller, credential)
 
+    async def recognize(self) -> None:
+        """So that a page that needs no sign-in does not look signed out."""
+        with suppress(Unauthenticated):
+            await self.call()
+
+    @property
+    def sent_from_here(self) -> bool:
+        """Whether the browser says that one of our pages sent this. Over HTTP it only tells the origin."""
+        headers = self._request.headers
+        if site := headers.get("sec-fetch-site"):
+            return site == "same-origin"
+        return headers.get("origin") == f"{self._request.url.scheme}://{self._request.url.netloc}"
+
+    @property
+    def form_page(self) -> str | None:
+        """The address of the page that posted this."""
+        with suppress(ValueError):
+            page = urlsplit(self._request.headers.get("referer", ""))
+            if self._request.method == "POST" and self.sent_from_here and page.path.startswith(HOME):
+                return page._replace(scheme="", netloc="").geturl()
+        return None
+
     async def read_form(self, limit: int = 4096) -> dict[str, str]:
         """The posted fields, if they come from a page that this browser got from here."""
-        body = await read_body(self._request, limit)
-        form = dict(parse_qsl(body.decode(errors="replace")))
+        form = fields_of(await read_body(self._request, limit))
+        if not self.vouches_for(form.pop("token", "")):
+            raise Forbidden("nothing was done, because the page was out of date or belongs to another site")
+        return form
+
+    def vouches_for(self, token: str) -> bool:
         # Another port of this host can plant a cookie, so the token alone is not enough.
         from_here = self._request.headers.get("sec-fetch-site", "same-origin") in ("same-origin", "none")
-        vouched = hmac.compare_digest(form.pop("token", "").encode(), self.form_token.encode())
-        if not (self.cookie and from_here and vouched):
-            raise Forbidden("this form is out of date or came from another site; open it again and resend it")
-        # Browsers send every line break as CRLF.
-        return {name: value.replace("\r\n", "\n") for name, value in form.items()}
+        return (
+            bool(self.cookie) and from_here and hmac.compare_digest(token.encode(), self.form_token.encode())
+        )
+
+
+def fields_of(body: bytes) -> dict[str, str]:
+    # Browsers send every line break as CRLF.
+    return {name: value.replace("\r\n", "\n") for name, value in parse_qsl(body.decode(errors="replace"))}
 
 
 def session_of(request: Request) -> BrowserSession:
