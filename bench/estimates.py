@@ -94,7 +94,7 @@ def seconds(jobs):
     """Estimate over time, after each size alone, and after all other sizes in rising and in falling order."""
     histories = {f"{plan.subject.prompt_tokens:.0f} tokens": [at] for at, (plan, *_) in enumerate(jobs)}
     histories |= {"rising": range(len(jobs)), "falling": range(len(jobs))[::-1]}
-    print(f"{'after':12}", *(f"{plan.estimator:>9} {took:4.0f} s" for plan, _, took in jobs))
+    print(f"{'after':12}", *(f"{plan.estimator.name:>9} {took:4.0f} s" for plan, _, took in jobs))
     ratios = []
     for name, history in histories.items():
         row = []

@@ -66,7 +66,7 @@ def forecast_games(games: Sequence[Game], known: Known, repeats: int = 0, inheri
         spend,
         priced=any(one.prices for one in models) and not unknown,
         seconds=known.get(plan.declaration.name, _UNMEASURED).duration(workload, usages[0]),
-        instructive=not (inherits or plan.task.stop or plan.zoom),
+        instructive=not (inherits or plan.task.stop),
     )
 
 

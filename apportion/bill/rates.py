@@ -25,7 +25,8 @@ _READ = Law(
 _JUDGED = replace(_READ, joint_spread=1, noise=0.3)
 _WRITTEN = Law(
     {
-        "like_answer": Guess(1, 0.7),
+        "like_answer": Guess(0.9, 0.7),
+        "beyond_answer": Guess(0.04, 1.7),
         "allowed": Guess(0.75, 1),
         "thinking": Guess(1, 1.5),
         "scoring": Guess(1, 1.5),

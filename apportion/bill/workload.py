@@ -116,7 +116,7 @@ def _own_calls(
     )
     logged = subject.answer_text if generates else ""
     writing = {
-        "allowed": 0 if logged else replies * new_tokens,
+        "beyond_answer" if logged else "allowed": replies * new_tokens,
         **_beside_text(model, replies + checks, scorings),
     }
     calls = Calls(

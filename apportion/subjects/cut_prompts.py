@@ -25,8 +25,8 @@ _SMALLEST_CONTEXT = 32
 def probes(declaration: Declaration, prompt: Conversation) -> int:
     """How many calls the check takes."""
     checked = isinstance(declaration, ApiModel) and declaration.check_context
-    long = len(transcript(prompt).encode()) > _FITS_ANY_CONTEXT_BYTES
-    return len(facts.TOKENS_READ) if checked and long else 0
+    long = checked and len(transcript(prompt).encode()) > _FITS_ANY_CONTEXT_BYTES
+    return len(facts.TOKENS_READ) if long else 0
 
 
 def check_read_whole(evaluator: Evaluator[LanguageModel], prompt: Conversation, new_tokens: int) -> None:
