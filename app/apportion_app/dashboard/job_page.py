@@ -22,7 +22,7 @@ from apportion_app.views import listed
 from apportion_store.archive.access import disclose
 from apportion_store.archive.families import inherited_holds
 from apportion_store.archive.manifests import read_manifest
-from apportion_store.archive.verification import Verification, verify_job
+from apportion_store.archive.verification import Verification, verify_job, verify_quickly
 from apportion_store.errors import Damaged
 from apportion_store.jobs import Job, read_part
 from apportion_store.times import timestamp
@@ -56,7 +56,7 @@ async def show_verification(job_id: str, call: Annotated[Call, signed_in("manife
 async def show_alarm(job_id: str, call: Annotated[Call, signed_in("manifests")]) -> Response:
     """Empty unless one of the quick checks fails. A large job's values wait until the reader asks."""
     job = await call.job(job_id)
-    verification = await call.compute(call.service.readers, lambda: verify_job(call.store, job, values=False))
+    verification = await call.compute(call.service.readers, verify_quickly, call.store, job)
     return render(call.request, "job/alarm.html", verification=verification)
 
 

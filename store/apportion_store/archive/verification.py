@@ -41,11 +41,17 @@ class Verification:
     fault: str | None
 
 
-def verify_job(store: Store, job: Job, *, values: bool = True) -> Verification:
-    """Checks run in order until one fails. Nothing in the answer is a caller's text.
+def verify_job(store: Store, job: Job) -> Verification:
+    """Checks run in order until one fails. Nothing in the answer is a caller's text."""
+    return _verify(store, job, values=True)
 
-    Without `values` it leaves out their recomputation, which is the only slow check.
-    """
+
+def verify_quickly(store: Store, job: Job) -> Verification:
+    """All but the recomputation of the values, which is the only slow check."""
+    return _verify(store, job, values=False)
+
+
+def _verify(store: Store, job: Job, *, values: bool) -> Verification:
     require_finished(job)
     keys = trusted_keys(key.pem.encode() for key in store.signer.public_keys())
     states: dict[str, State] = dict.fromkeys(["signature", "chain", "digests", "values", "facts"], "skipped")
