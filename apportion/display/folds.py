@@ -12,7 +12,7 @@ from apportion.display.transcript import Piece
 
 _SHORT = 200
 """Characters. So short a document stays open, and so short a text beside one is its markup."""
-_CLOSING = re.compile(r"""(?:\s|</[^<>]*>|["'}\],])*""")
+_CLOSING = re.compile(r"""(?:\s|</[^<>]*>|["'}\],…])*""")
 
 
 class Fold(NamedTuple):
@@ -23,6 +23,11 @@ class Fold(NamedTuple):
     @property
     def parts(self) -> list[Part]:
         return [piece.part for piece in self.pieces if piece.part]
+
+    @property
+    def opening(self) -> Part:
+        """A record's first fields, such as its id and score, say less than its text."""
+        return next((part for part in self.parts if part.label.syntax != "member"), self.parts[0])
 
     @property
     def title(self) -> str:

@@ -72,7 +72,8 @@ function offerSelection(pane, show) {
       lookUp();
     });
   }
-  pane.addEventListener("change", () => {
+  pane.addEventListener("change", ({ target }) => {
+    if (place.contains(target)) return;
     request?.abort();
     getSelection().removeAllRanges();
     asked = place.ariaBusy = null;
