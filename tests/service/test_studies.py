@@ -93,13 +93,18 @@ def test_a_study_is_planned_run_summarized_compared_and_erased(service, client):
     comparison = client.get(f"{path}/comparisons/{shorter['id']}").json()
     assert comparison["conversations"] == 3
     assert all(low <= 0 <= high for low, high in (one["interval"] for one in comparison["players"]))
+    table = client.get(f"{path}/comparisons/{shorter['id']}", params={"format": "csv"}).content
+    assert [
+        (row["text"], float(row["difference"]), [float(row["low"]), float(row["high"])])
+        for row in csv.DictReader(io.StringIO(table.decode("utf-8-sig")))
+    ] == [(one["text"], one["difference"], one["interval"]) for one in comparison["players"]]
     assert service.new_tenant().get(f"{path}/comparisons/{shorter['id']}").status_code == 404
     page = client.get("/v1/studies", params={"limit": 1}).json()
     assert page["items"] + client.get("/v1/studies", params={"cursor": page["next_cursor"]}).json()[
         "items"
     ] == [shorter, study]
     log = client.get("/v1/access-log", params={"job_id": members[0]["id"]}).json()["items"]
-    assert [entry["action"] for entry in log] == ["summary", "summary", "export", "summary"]
+    assert [entry["action"] for entry in log] == ["summary"] * 3 + ["export", "summary"]
 
     secret = get_study(service.store, client.tenant, study["id"]).secret_bytes
     client.put(f"/v1/jobs/{checks[-1]['id']}/hold")

@@ -1,7 +1,6 @@
 """`apportion explain` for a file of many conversations."""
 
 import sys
-from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import cache, partial
@@ -13,9 +12,9 @@ from rich.progress import Progress
 from apportion.catalog import Catalog
 from apportion.schema.parsing import parse
 from apportion.schema.study import Comparison, StudySettings, Summary
-from apportion.studies import rows
 from apportion.studies.comparison import compare
 from apportion.studies.reading import StudyFile
+from apportion.studies.rows import table_of
 from apportion.studies.scanner import at
 from apportion_app.bodies import Handling
 from apportion_app.commands.local_study import LocalStudy
@@ -77,14 +76,13 @@ def report(found: Summary | Comparison, as_json: bool, csv: Path | None) -> None
         print_summary(found)
     else:
         print_comparison(found)
-    if csv and isinstance(found, Summary):
-        _write(csv, rows.SUMMARY_COLUMNS, rows.summary_rows(found))
-    elif csv and isinstance(found, Comparison):
-        _write(csv, rows.COMPARISON_COLUMNS, rows.comparison_rows(found))
+    if csv:
+        _write(csv, found)
 
 
-def _write(path: Path, columns: Sequence[str], table: Sequence[dict[str, Any]]) -> None:
+def _write(path: Path, found: Summary | Comparison) -> None:
+    columns, rows = table_of(found)
     try:
-        path.write_bytes(b"".join(csv_pieces(columns, [table])))
+        path.write_bytes(b"".join(csv_pieces(columns, [rows])))
     except OSError as error:
         raise SetupError(f"cannot write {path} ({error.strerror}); give another file as --csv") from None

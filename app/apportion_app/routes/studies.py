@@ -1,8 +1,8 @@
 """Submitting, following, reading, canceling and erasing studies."""
 
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator
 from contextlib import suppress
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from anyio import to_thread
 from fastapi import APIRouter, Depends, Query, Response
@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from pydantic_core import to_json
 
 from apportion.schema.study import Comparison, Summary
-from apportion.studies import rows
+from apportion.studies.rows import table_of
 from apportion.studies.totals import StudyPlan
 from apportion_app import studying
 from apportion_app.auth import Call, needs
@@ -128,9 +128,7 @@ async def get_summary(
     """Each player that recurs, over the members that have a result so far, and what is safe to cut."""
     study = await as_preferred(call, await call.study(study_id), prefer)
     summary = await call.compute(call.service.readers, disclose_summary, call.store, call.caller, study)
-    if query.format == "csv":
-        return _csv_response("summary", rows.SUMMARY_COLUMNS, rows.summary_rows(summary))
-    return tagged(call.request, to_json(summary))
+    return _findings_response(call, "summary", summary, query)
 
 
 @router.get("/v1/studies/{study_id}/comparisons/{other_id}", response_model=Comparison, responses=_FINDINGS)
@@ -140,9 +138,7 @@ async def compare_studies(
     """Two studies of the same conversations in the same order, player by player."""
     both = await call.study(study_id), await call.study(other_id)
     comparison = await call.compute(call.service.readers, disclose_comparison, call.store, call.caller, *both)
-    if query.format == "csv":
-        return _csv_response("comparison", rows.COMPARISON_COLUMNS, rows.comparison_rows(comparison))
-    return tagged(call.request, to_json(comparison))
+    return _findings_response(call, "comparison", comparison, query)
 
 
 @router.post("/v1/studies/{study_id}/cancel", response_model=StudyView, responses=problems(404))
@@ -166,6 +162,9 @@ async def _study_response(call: Call, study: Study, status: int = 200) -> Respon
     return Response(to_json(shown), status, headers, JSON)
 
 
-def _csv_response(name: str, columns: Sequence[str], table: Sequence[Mapping[str, Any]]) -> Response:
+def _findings_response(call: Call, name: str, found: Summary | Comparison, query: FormatQuery) -> Response:
+    if query.format == "json":
+        return tagged(call.request, to_json(found))
+    columns, rows = table_of(found)
     headers = {"Content-Disposition": f'attachment; filename="{name}.csv"', "Cache-Control": "no-store"}
-    return Response(b"".join(csv_pieces(columns, [table])), headers=headers, media_type="text/csv")
+    return Response(b"".join(csv_pieces(columns, [rows])), headers=headers, media_type="text/csv")
