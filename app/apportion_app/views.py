@@ -98,7 +98,7 @@ def view(job: Job, caller: Caller) -> JobView:
 def _seconds_left(job: Job) -> float | None:
     """By the plan at first, and then more and more by the job's own pace."""
     done, worked = min(job.evaluated / max(job.planned, 1), 1), job.worked_seconds or 0
-    by_pace = worked * (1 - done) / done if done else None
+    by_pace = worked * (1 - done) / done if done and worked else None
     if job.expected_seconds is None:
         return by_pace and round(by_pace, 1)
     # A guided job's evaluations differ too much for its pace to say much.

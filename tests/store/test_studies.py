@@ -12,6 +12,7 @@ from sqlalchemy import event, func, select
 
 from apportion.backends import mock
 from apportion.errors import RequestError
+from apportion_app import studying
 from apportion_store import metrics
 from apportion_store.archive.erasure import erase_expired, erase_job, erase_matching, erase_study, set_hold
 from apportion_store.archive.search import Filter, search
@@ -117,6 +118,34 @@ def test_a_full_disk_refuses_a_study_as_an_outage(store, monkeypatch):
     monkeypatch.setattr(tempfile, "TemporaryFile", lambda **_: Path("/dev/full").open("wb"))  # noqa: SIM115
     with pytest.raises(Unavailable, match="no room"):
         accept_study(store, admin(store), mock_study(2))
+
+
+@on_sqlite
+def test_a_long_survey_is_not_taken_for_a_crash(store, monkeypatch):
+    design_study = studying.design_study
+
+    def slowly(*arguments):
+        tend_studies(store)
+        return design_study(*arguments)
+
+    monkeypatch.setattr(tending, "ABANDONED_AFTER_SECONDS", -1)
+    monkeypatch.setattr(studying, "design_study", slowly)
+    assert accept_study(store, admin(store), mock_study(3)).kept == 3
+
+
+@on_sqlite
+def test_a_retry_gets_the_study_whose_overlapping_post_filled_the_cap(store, monkeypatch):
+    caller, body, begin = admin(store), mock_study(6), acceptance._begin
+    first = []
+
+    def overtaken(*arguments):
+        monkeypatch.setattr(acceptance, "_begin", begin)
+        first.append(accept_study(store, caller, body, "key"))
+        return begin(*arguments)
+
+    monkeypatch.setattr(acceptance, "_begin", overtaken)
+    capped = with_settings(store, tenants={"default": TenantTerms(daily_tokens=0)})
+    assert accept_study(capped, caller, body, "key") == first[0]
 
 
 def test_nobody_meets_a_staged_study_and_after_a_crash_it_is_removed(store, monkeypatch):

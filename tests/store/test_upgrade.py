@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 import sqlalchemy as sql
 
+from apportion_app.views import view
 from apportion_store.archive.search import Filter, search
 from apportion_store.archive.verification import verify_job
 from apportion_store.core import open_store
@@ -49,6 +50,7 @@ def test_every_job_is_still_there_and_verifies(where, request, tmp_path):
     assert [job.id for job in jobs] == ids
     assert [job.model for job in jobs if job.erased_at] == ["mock:mock"]
     [queued] = search(store, "default", Filter(metadata={"case": "queued"})).jobs
+    assert view(queued._replace(evaluated=1), admin(store))["seconds_left"] is None, "nobody timed its work"
     ended = [
         job for job in jobs if (job.status != "succeeded" and job.finished) or job.erased_at or job.on_hold
     ]

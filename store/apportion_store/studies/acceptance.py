@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import takewhile
+from itertools import chain, takewhile
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, select
@@ -117,12 +117,17 @@ class Seating:
 
 def accept_study(store: Store, proposal: Proposal, members: Iterable[Enrolment]) -> Study:
     """The new study, or the one that its idempotency key names. If this raises, nothing stays."""
+    planned = batches(members)
+    # Surveying the conversations may take so long that a study begun before it would look abandoned.
+    first_batch = next(planned)
     study = _begin(store, proposal)
     try:
         seating, size, estimate = Seating(study), 0, Spend()
-        for batch in batches(members):
+        for batch in chain([first_batch], planned):
             with store.database.write() as connection:
-                # So that a study far past the cap is not planned to its end.
+                # Both are asked again at the end, which a study need not be planned to.
+                if first := first_study(connection, proposal):
+                    return first
                 check_cap(store, connection, study.tenant, estimate, whole=False)
                 _update_staged(connection, study, staged_at=store.database.now)
                 seating.add(connection, batch, staged=True)
