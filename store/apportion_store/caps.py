@@ -16,7 +16,8 @@ from apportion_store.times import timestamp
 
 _DAY_SECONDS = 86_400
 # Ending a job wastes all that it has spent, so an estimate that was a little too low does not.
-GRACE = 1.05
+_GRACE = 1.05
+_NEEDS = {"tokens": "this needs {} {} tokens", "price": "this costs {} {}"}
 
 
 class Account(NamedTuple):
@@ -45,23 +46,23 @@ def check_cap(store: Store, connection: Connection, tenant: str, asked: Spend, *
 
     Unless `whole`, `asked` is what the first members of a study need.
     """
-    needs = "this needs about" if whole else "this needs at least"
     if not (caps := _caps(store.settings.terms(tenant), asked)):
         return
+    needs = {
+        unit: _NEEDS[unit].format("about" if whole else "at least", _shown(getattr(asked, unit)))
+        for unit in caps
+    }
     for unit, cap in caps.items():
         if getattr(asked, unit) > cap:
-            cause = f"{needs} {_amount(asked, unit)}, more than your whole daily cap of {cap:,.10g}"
+            cause = f"{needs[unit]}, more than your whole daily cap of {_shown(cap)}"
             remedy = "lower the budget, send less at once, or ask the operator for a higher cap"
             raise RequestError("config.explanation.budget", f"{cause}; {remedy}")
     spent, held, resets_at = account_of(connection, tenant)
     for unit, cap in caps.items():
         if getattr(spent + held + asked, unit) > cap:
-            raise OverCap(
-                f"{needs} {_amount(asked, unit)}. Of your daily cap of {cap:,.10g}, "
-                f"{_amount(spent, unit)} are spent and {_amount(held, unit)} are held for unfinished work. "
-                f"The cap starts anew at {timestamp(resets_at)}",
-                resets_at - time.time(),
-            )
+            used = f"{_shown(getattr(spent, unit))} spent and {_shown(getattr(held, unit))} held"
+            cause = f"{needs[unit]}, and your daily cap of {_shown(cap)} has {used} for unfinished work"
+            raise OverCap(f"{cause}; it starts anew at {timestamp(resets_at)}", resets_at - time.time())
 
 
 def hold(store: Store, connection: Connection, tenant: str, owner_id: str, estimate: Spend) -> None:
@@ -89,7 +90,7 @@ def is_past_cap(store: Store, tenant: str, needed: Spend) -> bool:
     with store.database.read() as connection:
         spent = account_of(connection, tenant).spent
     caps = _caps(store.settings.terms(tenant), needed)
-    return any(getattr(spent, unit) > GRACE * cap for unit, cap in caps.items())
+    return any(getattr(spent, unit) > _GRACE * cap for unit, cap in caps.items())
 
 
 def _caps(terms: TenantTerms, asked: Spend) -> dict[str, float]:
@@ -97,8 +98,8 @@ def _caps(terms: TenantTerms, asked: Spend) -> dict[str, float]:
     return {unit: cap for unit, cap in terms.caps.items() if getattr(asked, unit)}
 
 
-def _amount(spend: Spend, unit: str) -> str:
-    return f"{spend.tokens:,.0f} tokens" if unit == "tokens" else f"{spend.price:,.4g} in money"
+def _shown(amount: float) -> str:
+    return f"{amount:,.0f}" if amount >= 1000 else f"{amount:.4g}"
 
 
 def _at_least_zero(amount: ColumnElement[float]) -> ColumnElement[float]:

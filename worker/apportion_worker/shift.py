@@ -119,7 +119,7 @@ class Shift:
     def _explain(self, ledger: Ledger) -> Outcome:
         try:
             self._check_deadline()
-            if self._tab.is_past_cap():
+            if self._must_stop_for_cap(ledger.evaluated):
                 return _CAP_REACHED
             plan = patiently(stored_plan, self._store, self._attempt.job)
             self._declaration = plan.declaration
@@ -156,7 +156,7 @@ class Shift:
         progressed = evaluated > self._attempt.job.evaluated
         progress = {"stage": stage_of(self._ledger), "worked_seconds": self._stopwatch.seconds}
         # Charged first: a worker that dies in between has still used it.
-        past_cap = bool(lines) and self._tab.is_past_cap()
+        past_cap = bool(lines) and self._must_stop_for_cap(evaluated)
         try:
             if lines:
                 patiently(self._attempt.commit, lines, evaluated, **progress)
@@ -166,7 +166,7 @@ class Shift:
             raise Superseded from None
         self._learned = self._learned or any(from_json(line)["type"] != "usage" for line in lines)
         self._check_deadline()
-        if past_cap and progressed and evaluated < self._attempt.job.planned:
+        if past_cap and progressed:
             self._interrupt(PastCap())
         # Only just after a commit, so that no turn is wasted and no call in hand is paid for twice.
         if progressed and self._stop.is_set():
@@ -195,6 +195,10 @@ class Shift:
         if not self._declaration:
             raise reason
         interrupt(self._declaration, reason)
+
+    def _must_stop_for_cap(self, evaluated: int) -> bool:
+        """A job whose coalitions are all paid for may end."""
+        return self._tab.is_past_cap() and evaluated < self._attempt.job.planned
 
     def _check_deadline(self) -> None:
         if (deadline := self._attempt.job.deadline_at) and time.time() > deadline:
