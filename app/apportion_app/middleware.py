@@ -14,7 +14,15 @@ log = logging.getLogger("apportion")
 
 _ID = re.compile("[0-9a-f]{32}")
 # Asked for many times a second, and logged only when they fail.
-_QUIET_ROUTES = {"/v1/jobs/{job_id}", "/v1/studies/{study_id}", "/healthz", "/readyz", "/metrics"}
+_QUIET_ROUTES = {
+    "/v1/jobs/{job_id}",
+    "/v1/studies/{study_id}",
+    "/dashboard/jobs/{job_id}/progress",
+    "/dashboard/studies/{study_id}/progress",
+    "/healthz",
+    "/readyz",
+    "/metrics",
+}
 
 
 class RequestLog:

@@ -12,7 +12,8 @@ from tests.service.harness import COPYING, Deployment
 
 @pytest.fixture(scope="session")
 def site(tmp_path_factory):
-    with Deployment(tmp_path_factory.mktemp("dashboard"), f"max_body_bytes = 200000\n{COPYING}") as site:
+    config = f"max_body_bytes = 200000\n{COPYING}prices = {{input = 3, output = 15}}\n"
+    with Deployment(tmp_path_factory.mktemp("dashboard"), config) as site:
         site.serve()
         yield site
 
@@ -64,8 +65,8 @@ def signed_in(site, visit, browser):
 
     with ExitStack() as contexts:
         yield open_page
-    # Chromium also logs a refusal, and a progress stream that ends at the sign-in page.
-    assert [one for one in complaints if not re.search(r"status of 4\d\d|^EventSource's resp", one)] == []
+    # Chromium also logs a refusal, and a request that a test cuts off.
+    assert [one for one in complaints if not re.search(r"status of 4\d\d|net::ERR_FAILED", one)] == []
 
 
 @pytest.fixture

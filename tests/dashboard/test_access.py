@@ -12,7 +12,7 @@ from tests.dashboard.visitor import Visitor, text_of
 from tests.service.harness import mock_job, scripted_job, table_job
 
 MARKER = "zebrawood"
-BELOW_A_JOB = ["", "/report", "/verification", "/events", "/bundle", "/result", "/envelope"]
+BELOW_A_JOB = ["", "/report", "/verification", "/progress", "/bundle", "/result", "/envelope"]
 
 
 def access_log(api):
@@ -149,7 +149,7 @@ def test_a_key_for_manifests_sees_no_text(site, api, visit):
     auditor, reader = visit("manifests"), visit("read")
     for job in (done, failed):
         answers = [auditor.get(f"/jobs/{job['id']}{below}") for below in BELOW_A_JOB]
-        assert [one.status_code for one in answers] == [200, 200, 200, 200, 403, 403, 200]
+        assert [one.status_code for one in answers] == [200, 200, 200, 204, 403, 403, 200]
         assert not any(MARKER in one.text for one in [*answers, auditor.get()])
         assert "hmac-sha256:" in answers[0].text
         assert "Verified." in answers[2].text
@@ -162,8 +162,7 @@ def test_a_key_for_manifests_sees_no_text(site, api, visit):
 def test_a_key_that_only_submits_follows_its_job_and_reads_nothing(site, api, visit):
     visitor = visit("submit")
     assert visitor.get().headers["location"] == "/dashboard/new"
-    place = visitor.post("/new", mode="json", request=json.dumps(mock_job(MARKER))).headers["location"]
-    page = visitor.job(job := site.final({"id": place.rpartition("/")[2]}, api))
+    page = visitor.job(job := site.final(visitor.explain(log=json.dumps(mock_job(MARKER))), api))
     assert "Succeeded" in text_of(page)
     assert MARKER not in page
     assert "hmac-sha256" not in page

@@ -19,11 +19,13 @@ def open_job(page, job, below=""):
 
 def test_sign_in_submit_watch_and_read(site, api, page):
     slow = scripted_job(delay=0.3)
-    page.get_by_role("link", name="Try a conversation").click()
+    page.get_by_role("link", name="New explanation").click()
+    page.get_by_text("Or type a conversation").click()
     page.get_by_label("Instructions").fill(slow["snapshot"]["messages"][0]["content"])
     page.get_by_label("The user’s message").fill(f"{SCRIPT}\nsecond line")
     page.get_by_label("Model", exact=True).select_option("first")
     page.get_by_label("Split the text into").select_option("tokens")
+    page.get_by_role("button", name="Preview").click()
     page.get_by_role("button", name="Explain").click()
 
     expect(page.get_by_role("heading", name="Asking the model")).to_be_visible()
@@ -52,18 +54,6 @@ def test_sign_in_submit_watch_and_read(site, api, page):
     expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
 
 
-def test_a_refused_form_keeps_what_was_typed(page):
-    typed = f"\n</textarea>{SCRIPT}\u202e\n"
-    page.goto("/dashboard/new")
-    page.get_by_label("The answer to explain").fill(typed)
-    page.get_by_label("Split the text into").select_option("Sentences")
-    page.get_by_role("button", name="Explain").click()
-    expect(page.get_by_role("alert")).to_contain_text("Nothing to attribute")
-    expect(page.get_by_label("The user’s message")).to_be_focused()
-    assert page.get_by_label("The answer to explain").input_value() == typed
-    assert page.get_by_label("Split the text into").input_value() == "sentences"
-
-
 def test_cancel_and_revocation_reach_a_page_that_is_watching(site, api, page):
     open_job(page, site.submit(scripted_job(delay=0.1, words=40), api))
     page.get_by_role("button", name="Cancel this job").click()
@@ -71,6 +61,7 @@ def test_cancel_and_revocation_reach_a_page_that_is_watching(site, api, page):
 
     open_job(page, job := site.submit(scripted_job(delay=0.5, words=100), api))
     revoke_key(site.store, [key.id for key in list_keys(site.store) if key.tenant == api.tenant][-1])
+    page.get_by_role("link", name="Sign in again").click()
     expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
     assert api.post(f"/v1/jobs/{job['id']}/cancel").json()["status"] == "canceled"
 

@@ -191,7 +191,7 @@ def test_citations_name_the_parts_that_raise_each_sentence(site, api, visit):
     cited = [{"text": "<i>", "values": [1, -2, 3], **rest}, {"text": "Two.", "values": [0, -1, 0], **rest}]
     store_result(site, api, job, site.result(job, api) | {"answer": "Text.", "citations": cited})
     shown = text_of(section(visit("read").job(job), "citations"))
-    assert "1 <i> +3.00 p2 +1.00 p0 2 Two. No source in the prompt." in shown
+    assert "1 <i> +3.00 p2 1 more source. +1.00 p0 2 Two. No source in the prompt." in shown
 
 
 def test_citations_show_only_the_sources_that_the_result_names(site, api, visit):
@@ -233,29 +233,6 @@ def test_the_list_filters_and_pages(site, api, visit):
     assert listed("?created_before=2020-01-01") == listed("?estimand=banzhaf") == [[]]
     refused = visitor.get("?metadata=team")
     assert (refused.status_code, "key=value" in refused.text) == (422, True)
-
-
-def test_the_form_submits_once_and_explains_refusals(api, visit):
-    visitor = visit("admin")
-    fields = {"user": "Two\r\nlines", "model": "mock:mock", "curves": "on", "nonce": "1"}
-    first, again = (visitor.post("/new", **fields).headers["location"] for _ in range(2))
-    assert first == again != visitor.post("/new", **fields | {"user": "Other"}).headers["location"]
-    posted = api.get(f"/v1/jobs/{first.rpartition('/')[2]}/request").json()
-    assert posted["snapshot"] == {"messages": [{"role": "user", "content": "Two\nlines"}]}
-    assert posted["config"]["explanation"]["curves"]
-
-    misspelt = json.dumps(mock_job(explanation={"budgett": 1}))
-    for sent, status, said in [
-        ({"mode": "json", "request": misspelt}, 422, "did you mean 'budget'?"),
-        ({"mode": "json", "request": "{"}, 422, "not valid JSON"),
-        (fields | {"user": "a " * 2001, "players": "tokens"}, 422, "limit of 2000 players"),
-        (fields | {"user": "Hello", "model": "api:unknown"}, 422, "No declared model matches"),
-        (fields | {"user": "a" * 200_001}, 413, "over 200000 bytes"),
-    ]:
-        response = visitor.post("/new", **sent)
-        assert (response.status_code, said in text_of(response.text)) == (status, True), said
-        assert status == 413 or sent.get("request", sent.get("user")) in html.unescape(response.text)
-    assert len(api.get("/v1/jobs").json()["items"]) == 2
 
 
 def test_a_full_table_of_noisy_payoffs_keeps_its_values_and_intervals():

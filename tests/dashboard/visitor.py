@@ -48,6 +48,17 @@ class Visitor:
     def post(self, path, headers=None, **fields):
         return self.http.post(f"/dashboard{path}", data={"token": self.token(), **fields}, headers=headers)
 
+    def previewed(self, **fields):
+        """The form's fields as they are posted from its preview."""
+        page = self.post("/new", **fields).text
+        found = dict(re.findall('name="(nonce|run)" value="(.*?)"', page))
+        assert len(found) == 2, text_of(page)
+        return fields | found
+
+    def explain(self, **fields):
+        """The job or study that the form starts."""
+        return {"id": self.post("/new", **self.previewed(**fields)).headers["location"].rpartition("/")[2]}
+
     def sign_in(self, key):
         self.key = key
         assert self.post("/sign-in", key=key).status_code == 303

@@ -16,7 +16,7 @@ from apportion_app.auth import Call
 from apportion_app.dashboard.pages import attachment, page_router, redirect, render
 from apportion_app.dashboard.reading import Reading
 from apportion_app.dashboard.sessions import session_of, signed_in
-from apportion_app.routes.jobs import cancel_job, follow_job
+from apportion_app.routes.jobs import cancel_job
 from apportion_app.routes.records import get_bundle, get_envelope, get_result, get_verification
 from apportion_app.views import listed
 from apportion_store.archive.access import disclose
@@ -67,9 +67,13 @@ async def cancel(job_id: str, call: Annotated[Call, signed_in("submit")]) -> Res
     return redirect(f"/jobs/{job_id}")
 
 
-@router.get("/jobs/{job_id}/events")
-async def follow(job_id: str, call: Annotated[Call, signed_in("status")]) -> Response:
-    return await follow_job(job_id, call)
+@router.get("/jobs/{job_id}/progress")
+def show_progress(job_id: str, call: Annotated[Call, signed_in("status")]) -> Response:
+    """Nothing once it has ended."""
+    if (job := call.job_now(job_id)).finished:
+        return Response(status_code=204)
+    shown = {"job": listed(job, call.caller), "holders": inherited_holds(call.store, [job]).get(job.id)}
+    return render(call.request, "job/progress.html", 200, alone=True, **shown)
 
 
 @router.get("/jobs/{job_id}/bundle")

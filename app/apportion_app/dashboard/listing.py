@@ -53,13 +53,13 @@ def show_jobs(call: Annotated[Call, signed_in()]) -> Response:
 
 @router.get("/find")
 def find_by_id(call: Annotated[Call, signed_in("manifests")], id: str = "") -> Response:
-    """Whatever filters the list had. A study's id leads to its jobs."""
+    """Whatever filters the list had. A study's id leads to the study."""
     remedy = NOT_AN_ID
     if wanted := id_in(id):
         with suppress(NotFound):
             return redirect(f"/jobs/{call.job_now(wanted).id}")
         with suppress(NotFound):
-            return redirect(f"?study={get_study(call.store, call.caller.tenant, wanted).id}")
+            return redirect(f"/studies/{get_study(call.store, call.caller.tenant, wanted).id}")
         remedy = f"The tenant {call.caller.tenant} has no job with this id."
     return _list_page(call, {"metadata": []}, 404, error=RequestError("id", remedy), sought=id)
 

@@ -15,6 +15,7 @@ from jinja2 import PackageLoader
 
 from apportion.display.rendering import STYLE_SHEET, environment
 from apportion_app.dashboard.sessions import HOME, session_of
+from apportion_app.dashboard.wording import duration, in_page_words, price
 from apportion_app.problems import ANSWERS, Unauthenticated
 from apportion_store.errors import Erased, Refusal, Unfinished
 
@@ -55,6 +56,7 @@ ASSETS = {file.name: _asset(file) for file in _FILES if file.name.endswith(tuple
 _TEMPLATES = environment(PackageLoader(__package__))
 _TEMPLATES.globals |= {"home": HOME, "asset": lambda name: f"{HOME}/{name}?v={ASSETS[name].version}"}
 _TEMPLATES.filters["sentence"] = lambda text: f"{text[:1].upper()}{text[1:].rstrip('.')}."
+_TEMPLATES.filters |= {"in_page_words": in_page_words, "duration": duration, "price": price}
 
 
 def render(request: Request, template: str, status: int = 200, **context: Any) -> Response:

@@ -2,13 +2,22 @@
 
 from fastapi import APIRouter, Request, Response
 
-from apportion_app.dashboard import closer_look, custody, erasing, job_page, listing, sign_in, trial
+from apportion_app.dashboard import (
+    closer_look,
+    custody,
+    erasing,
+    job_page,
+    listing,
+    sign_in,
+    study_pages,
+    trial,
+)
 from apportion_app.dashboard.pages import ASSETS, PageRoute, redirect
 from apportion_app.dashboard.sessions import HOME
 from apportion_store.errors import NotFound
 
 router = APIRouter(include_in_schema=False, route_class=PageRoute)
-for pages in (sign_in, listing, trial, job_page, closer_look, custody, erasing):
+for pages in (sign_in, listing, study_pages, trial, job_page, closer_look, custody, erasing):
     router.include_router(pages.router)
 
 

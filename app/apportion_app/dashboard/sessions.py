@@ -70,12 +70,14 @@ class BrowserSession:
         response.set_cookie(COOKIE, self.cookie, LIFETIME_SECONDS, path=HOME, secure=secure, httponly=True)
         return response
 
-    async def call(self) -> Call:
+    async def call(self, scope: str | None = None) -> Call:
         """The key is looked up on every request, so revoking it ends its sessions at once."""
         if not (credential := self._credential()):
             raise Unauthenticated("sign in")
         self.caller = await self.service.look_up(live_caller, credential)
         self._request.scope["key_id"] = self.caller.key_id
+        if scope and scope not in self.caller.scopes:
+            raise Forbidden(f"this key lacks the scope {scope}; sign in with one that has it")
         return Call(self._request, self.service, self.service.store, self.caller, credential)
 
     async def recognize(self) -> None:
@@ -129,9 +131,6 @@ def signed_in(scope: str | None = None) -> Any:
     """For `call: Annotated[Call, signed_in("read")]`."""
 
     async def guard(request: Request) -> Call:
-        call = await session_of(request).call()
-        if scope and scope not in call.caller.scopes:
-            raise Forbidden(f"this key lacks the scope {scope}; sign in with one that has it")
-        return call
+        return await session_of(request).call(scope)
 
     return Depends(guard)

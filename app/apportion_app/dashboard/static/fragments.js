@@ -8,13 +8,13 @@ function element(tag, properties, ...children) {
 }
 
 // Resolves to `{ html }`, or to `{ fault }`: the nodes that say why there is none.
-async function fetchFragment(address, signal) {
+async function fetchFragment(address, signal, remedy = "Try again.") {
   let response, html;
   try {
     response = await fetch(address, { redirect: "manual", signal });
     html = await response.text();
   } catch {
-    return { fault: ["The server cannot be reached. Try again."] };
+    return { fault: [`The server cannot be reached. ${remedy}`] };
   }
   if (response.ok) return { html };
   if (response.type === "opaqueredirect") {
@@ -22,5 +22,5 @@ async function fetchFragment(address, signal) {
     return { fault: ["Your sign-in has lapsed. ", element("a", { href: location.pathname }, "Sign in again"), "."] };
   }
   const cause = new DOMParser().parseFromString(html, "text/html").querySelector("main p");
-  return { fault: [cause?.textContent ?? `The server answered with the error ${response.status}. Try again.`] };
+  return { fault: [cause?.textContent ?? `The server answered with the error ${response.status}. ${remedy}`] };
 }
