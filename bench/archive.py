@@ -2,7 +2,7 @@
 
     python bench/archive.py FOLDER [fill] [time] [export]
 
-FOLDER needs 2 GB, and an interrupted `fill` goes on where it stopped. A few real jobs are run; the rest are
+FOLDER needs 3 GB, and an interrupted `fill` goes on where it stopped. A few real jobs are run; the rest are
 copies of their rows under new ids, without requests, results or ledgers, which these routes do not read.
 """
 
@@ -12,6 +12,7 @@ import os
 import random
 import sys
 import time
+import zlib
 from contextlib import ExitStack
 from pathlib import Path
 from statistics import median
@@ -79,8 +80,12 @@ def copy(connection, job, record, number, size):
     connection.execute(job_secrets.insert().values(number=number, secret=row.pop("secret_bytes")))
     connection.execute(jobs.insert().values(**row | {"manifest_position": number}))
     signature = {"key_id": record.key_id, "signature": record.signature}
+    # A record that names another job or place is reported as damaged. No route here checks its signature.
+    said = json.loads(record.payload)
+    said["predicate"]["job_id"], said["predicate"]["chain"]["position"] = row["id"], number
+    statement = zlib.compress(json.dumps(said).encode(), 1)
     connection.execute(
-        records.insert().values(tenant="default", position=number, statement=record.compressed, **signature)
+        records.insert().values(tenant="default", position=number, statement=statement, **signature)
     )
     connection.execute(
         tags.insert().values(

@@ -4,7 +4,7 @@ import random
 import zlib
 
 import pytest
-from sqlalchemy import func, select
+from sqlalchemy import event, func, select
 
 from apportion_store import tables
 from apportion_store.archive.access import disclose, read_access_log
@@ -76,6 +76,19 @@ def test_any_filter_paged_gives_what_a_scan_gives(store):
         assert count(*asked, most=9) == min(len(expected), 9), wanted
         cursors = [None, *(page[-1].id for page in found[:-1])][:3]
         assert [previous_cursor(*asked, cursor, size) for cursor in cursors[1:]] == cursors[:-1], wanted
+
+
+@pytest.mark.parametrize("store", ["sqlite"], indirect=True)
+@pytest.mark.parametrize("only", ["held", "erased"])
+def test_held_and_erased_jobs_are_counted_from_their_own_index(store, only):
+    cancel(store, accept(store, admin(store)))
+    run = []
+    event.listen(store.database.engine, "before_cursor_execute", lambda *call: run.append(call[2:4]))
+    count(store, "default", Filter(status="canceled", only=only), 10)
+    statement, parameters = run[-1]
+    with store.database.read() as connection:
+        plan = str(connection.exec_driver_sql(f"EXPLAIN QUERY PLAN {statement}", parameters).all())
+    assert (f"jobs_{only}" in plan, "jobs_by_category" in plan) == (True, False), plan
 
 
 def test_a_forecast_is_what_erasure_does_and_only_what_was_confirmed_goes(store):
