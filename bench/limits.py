@@ -21,8 +21,10 @@ from typing import ClassVar
 import httpx
 import numpy as np
 import psutil
+from PIL import Image
 
 from apportion.backends.declarations import DEFAULT_MODEL_ID
+from tests.media.samples import image, noise, saved, showing
 from tests.service.harness import Deployment, mock_job, scripted_job, table_job, wait_until
 
 MOST_SECONDS, MOST_API_MB, CAP_BYTES = 5, 500, 8 * 2**30
@@ -104,6 +106,12 @@ def with_call_id(length):
     return body
 
 
+def with_image(picture, *saved_as, **options):
+    """An emoji makes each character of the decoded body take four bytes."""
+    shown = showing(image(saved(picture, *saved_as, **options)), "Is it 😀?")
+    return mock_job() | {"snapshot": {"messages": [shown]}}
+
+
 def quotes(quote):
     spans = [{"quote": quote(index), "occurrence": index, "name": "all"} for index in range(10_000)]
     return mock_job("a" * 499_000, {"spans": spans})
@@ -147,6 +155,8 @@ CANCELED = {
         lambda: mock_job() | {"snapshot": {"messages": [{"role": "user", "content": "Is it so?"}] * 10_000}},
         0,
     ),
+    "a PNG of 64 million pixels": (lambda: with_image(Image.new("RGBA", (8000, 8000))), 0),
+    "a photograph of 15 MB": (lambda: with_image(noise(0, (4032, 3024)), "JPEG", quality=96), 0),
     "a table of 20 players": (lambda: table_job([index % 7 for index in range(2**20)]), 0),
 }
 # Each runs to its end, and is then read in every way.
@@ -184,7 +194,7 @@ class Bench:
                 row[name] = next(int(line.split()[1]) for line in status if "VmHWM" in line) * 1024 // 10**6
 
     def submit(self, body, row):
-        response = self.service.admin.post("/v1/jobs", content=json.dumps(body, separators=(",", ":")))
+        response = self.service.admin.post("/v1/jobs", json=body)
         row["status"], row["answered in s"] = response.status_code, round(response.elapsed.total_seconds(), 1)
         assert response.status_code in (202, 422), response.text
         if not response.is_success:

@@ -1,5 +1,6 @@
 """From a body to a study's plan, or to an accepted study."""
 
+import json
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import IO, Any, cast
@@ -8,6 +9,7 @@ from apportion.bill.forecast import forecast
 from apportion.bill.tariff import Spend
 from apportion.errors import RequestError
 from apportion.games.checkpoints import checkpointed
+from apportion.media.inline import SizeLimit
 from apportion.schema.parsing import parse
 from apportion.studies.check_costs import check_cost
 from apportion.studies.members import design_study, plan_member
@@ -15,6 +17,7 @@ from apportion.studies.reading import Entry, StudyFile
 from apportion.studies.totals import PlannedMember, StudyPlan, add_up
 from apportion_app.auth import Call
 from apportion_app.bodies import StudySettings
+from apportion_app.posted import too_much_text
 from apportion_app.spool import Spool
 from apportion_app.submitting import check_webhook
 from apportion_store.core import Store
@@ -34,7 +37,10 @@ class PostedStudy(StudyFile):
 
     def __init__(self, store: Store, caller: Caller, body: Spool, chosen: Chosen | None = None) -> None:
         self._store, self._catalog = store, store.settings.catalog_of(caller.tenant)
-        super().__init__(cast(IO[bytes], body), store.settings.max_body_bytes)
+        limit = SizeLimit(store.settings.max_body_bytes, store.settings.max_media_bytes)
+        super().__init__(cast(IO[bytes], body), limit)
+        if len(json.dumps(self.settings, ensure_ascii=False)) > limit.text:
+            raise too_much_text(limit.text)
         parse(StudySettings, self.settings)
         own = self.settings.get("config", {})
         self.config = own | {name: own.get(name, {}) | keys for name, keys in (chosen or {}).items()}

@@ -16,7 +16,7 @@ from apportion.plan import Plan, make_plan
 from apportion.schema.snapshot import Scalar
 from apportion_app.auth import Call
 from apportion_app.bodies import Handling, JobRequest
-from apportion_app.posted import Posted
+from apportion_app.posted import Posted, too_much_text
 from apportion_app.problems import Unauthenticated
 from apportion_app.responses import Prefer, as_preferred, job_response
 from apportion_store.core import Store
@@ -48,7 +48,14 @@ async def planned(call: Call, body: Posted[JobRequest]) -> Submission:
 
 
 def plan_job(store: Store, caller: Caller, body: Posted[JobRequest]) -> Submission:
-    request = body.parse()
+    request, limit = body.parse(), store.settings.max_body_bytes
+    # Only a log holds media. Elsewhere, what looks like them is text.
+    if len(body.content) > limit and (
+        request.snapshot.features is not None
+        or request.snapshot.payoffs is not None
+        or len(request.config.model_dump_json(exclude_unset=True)) > limit
+    ):
+        raise too_much_text(limit)
     plan = make_plan(request, store.settings.catalog_of(caller.tenant))
     return submission_for(store, caller, body.content, request, request.metadata, plan)
 

@@ -39,7 +39,7 @@ class AudioFile(MediaFile):
     def tokens(self) -> float:
         return self.seconds * _TOKENS_PER_SECOND
 
-    def decode(self) -> None:
+    def check(self) -> None:
         _ = self._pcm
 
     def samples(self, hidden: Sequence[Cut] = ()) -> Samples:

@@ -35,7 +35,7 @@ class MediaFile(ABC):
         """About what a hosted model charges for it. From the header alone."""
 
     @abstractmethod
-    def decode(self) -> None:
+    def check(self) -> None:
         """Raises `RequestError` if the file is damaged. Check its size first."""
 
     @abstractmethod

@@ -1,5 +1,6 @@
 """An image as a person sees it: upright, in RGB, and on white where it is transparent."""
 
+import struct
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -18,6 +19,7 @@ WHOLE_IMAGE: Cut = (0.0, 0.0, 1.0, 1.0)
 _FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "BMP", "TIFF")
 _PHOTO_FORMATS = ("JPEG", "MPO")
 _ORIENTATION = 0x0112
+_MOST_CHECKED_PIXELS = 4_000_000
 _PIXELS_PER_TOKEN, _LEAST_TOKENS, _MOST_TOKENS = 750, 85, 1600
 
 
@@ -33,8 +35,18 @@ class ImageFile(MediaFile):
     def tokens(self) -> float:
         return min(max(self.pixels / _PIXELS_PER_TOKEN, _LEAST_TOKENS), _MOST_TOKENS)
 
-    def decode(self) -> None:
-        _ = self._upright
+    def check(self) -> None:
+        """In little memory: a photograph at an eighth of its size, and a large PNG by its checksums."""
+        with self._opened() as file:
+            # A camera's further frames are previews and depth maps.
+            if getattr(file, "is_animated", False) and file.format not in _PHOTO_FORMATS:
+                raise self.error("this image has several frames or pages; send each as an image of its own")
+            if not file.info.get("progressive"):
+                file.draft(None, (1, 1))
+            if file.width * file.height <= _MOST_CHECKED_PIXELS:
+                file.load()
+            else:
+                file.verify()
 
     def picture(self, hidden: Sequence[Cut] = ()) -> Any:
         """A Pillow image, with the hidden regions in its median colour.
@@ -42,10 +54,6 @@ class ImageFile(MediaFile):
         That is the background of a drawing, a page or a screenshot, so hiding a region draws no new shape.
         """
         return _painted(self._upright.copy(), hidden, self._median) if hidden else self._upright
-
-    def stencil(self, hidden: Sequence[Cut]) -> Any:
-        """White where these regions are, and black elsewhere."""
-        return _painted(self._library("PIL.Image").new("RGB", self._upright.size), hidden, "white")
 
     def encoded(self, hidden: Sequence[Cut]) -> tuple[str, bytes]:
         return self._saved(self.picture(hidden)) if hidden else self._whole
@@ -70,10 +78,11 @@ class ImageFile(MediaFile):
     def _upright(self) -> Any:
         pillow = self._library("PIL.Image")
         with self._opened() as file:
-            # A camera's further frames are previews and depth maps.
-            if getattr(file, "is_animated", False) and file.format not in _PHOTO_FORMATS:
-                raise self.error("this image has several frames or pages; send each as an image of its own")
-            picture = self._library("PIL.ImageOps").exif_transpose(file)
+            # Turning writes the other tags again, which fails on those that a camera got wrong.
+            exif = file.getexif()
+            for tag in set(exif) - {_ORIENTATION}:
+                del exif[tag]
+            self._library("PIL.ImageOps").exif_transpose(picture := file, in_place=True)
             if picture.mode.startswith("I;16"):
                 # Pillow would clip it to 8 bits.
                 picture = pillow.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
@@ -106,7 +115,7 @@ class ImageFile(MediaFile):
             ) from None
         except RequestError:
             raise
-        except (OSError, SyntaxError, ValueError, EOFError) as error:
+        except (OSError, SyntaxError, ValueError, EOFError, IndexError, struct.error) as error:
             raise self.error(f"this image is damaged or cut off ({error}); send the whole file") from None
 
 

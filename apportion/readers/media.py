@@ -3,6 +3,7 @@
 import base64
 import re
 from collections.abc import Iterator
+from string import whitespace
 from urllib.parse import unquote
 
 from apportion.media.audio import AudioFile
@@ -22,8 +23,9 @@ MIME_KEYS = ("mime_type", "mimeType", "media_type", "mediaType")
 _ADDRESS_KEYS = ("url", "uri", "file_url", "file_uri", "fileUri", "file_id", "path")
 _DATA_KEYS = (*TYPES, "source", "data", "base64", "content", "file_data", *_ADDRESS_KEYS)
 _FILES: dict[str, type[ImageFile | AudioFile]] = {file.kind: file for file in (ImageFile, AudioFile)}
-_DATA_URL = re.compile(r"\s*data:([^,;]*)[^,]*?(;base64)?,", re.IGNORECASE)
+_DATA_URL = re.compile(r"\s*data:([^,;]{0,100})[^,]{0,1000}?(;base64)?,", re.IGNORECASE)
 _NOT_BASE64 = re.compile(r"[^\w\s+/=%-]", re.ASCII)
+_FROM_URLS = bytes.maketrans(b"-_", b"+/")
 _INLINE = "put the file itself there, as base64 or a `data:` URL"
 
 
@@ -61,8 +63,8 @@ def _descent(node: Node) -> Iterator[Node]:
 
 def _decoded(payload: Node, text: str) -> bytes:
     """People wrap the lines, drop the padding and quote it for a URL. Gemini's SDK has the URL's alphabet."""
-    digits = "".join(unquote(text).split()).rstrip("=")
     try:
-        return base64.b64decode(digits + "=" * (-len(digits) % 4), "-_", validate=True)
+        digits = unquote(text).encode("ascii").translate(_FROM_URLS, whitespace.encode()).rstrip(b"=")
+        return base64.b64decode(digits + b"=" * (-len(digits) % 4), validate=True)
     except ValueError:
         raise payload.error("this is not valid base64; was it cut off or redacted?") from None

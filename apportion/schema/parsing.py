@@ -74,7 +74,7 @@ def _explain(model: type[BaseModel], error: ErrorDetails) -> RequestError:
     path = error["loc"]
     if error["type"] == "extra_forbidden":
         known = _keys_at(model, path[:-1])
-        close = get_close_matches(str(path[-1]), known, n=1)
+        close = get_close_matches(str(path[-1])[:64], known, n=1)
         remedy = f"did you mean {close[0]!r}?" if close else f"the keys here are {', '.join(known)}"
         return RequestError(_dotted(path), f"unknown key; {remedy}")
     if error["type"] == "missing":

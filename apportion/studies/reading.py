@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import IO, Any
 
 from apportion.errors import RequestError
+from apportion.media.inline import SizeLimit
 from apportion.schema.request import SETTINGS_KEYS, as_request, is_record
 from apportion.studies.scanner import Scanner, at
 
@@ -25,9 +26,9 @@ class Entry:
 class StudyFile:
     """Opening reads it through once, and so does each iteration. Both raise `RequestError`."""
 
-    def __init__(self, file: IO[bytes], longest_line: int | None = None) -> None:
-        """`longest_line` limits the characters of one conversation."""
-        self._file, self._longest = file, longest_line
+    def __init__(self, file: IO[bytes], limit: SizeLimit | None = None) -> None:
+        """`limit` is for the characters of one conversation."""
+        self._file, self._limit = file, limit
         self.settings: Json = {}
         """`config`, `metadata`, and the service's own keys."""
         self.declared = False
@@ -48,7 +49,7 @@ class StudyFile:
         # Bytes that are not text fail later, in the line that holds them.
         text = io.TextIOWrapper(self._file, encoding, "surrogateescape")
         try:
-            for index, (place, value) in enumerate(self._logs(Scanner(text, self._longest))):
+            for index, (place, value) in enumerate(self._logs(Scanner(text, self._limit))):
                 with at(place):
                     yield Entry(index, place, self._without_settings(value))
         except UnicodeError:

@@ -57,7 +57,7 @@ def check_files(prompt: Conversation, limits: Limits) -> None:
             cause = f"the audio up to here lasts {seconds:.1f} seconds, over the limit"
             raise file.error(f"{cause} of {limits.audio_seconds:g}; send the part that you want explained")
     for file in files:
-        file.decode()
+        file.check()
 
 
 def media_tokens(medium: Medium, declaration: Declaration) -> float:

@@ -46,6 +46,7 @@ class ServiceSettings(catalog.Catalog):
     port: int = Field(8000, ge=0, le=65535)
     workers: int = Field(1, ge=0)
     max_body_bytes: int = Field(4 * 2**20, ge=1)
+    max_media_bytes: int = Field(20 * 2**20, ge=0, description="Of a log's base64, beyond that.")
     max_study_bytes: int = Field(256 * 2**20, ge=1)
     max_unfinished_jobs: int = Field(20_000, ge=1, description="Of one tenant.")
     lease_seconds: float = Field(8, ge=1, description="A worker silent for this long has lost its job.")

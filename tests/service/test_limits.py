@@ -18,6 +18,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="limits another 
 
 MIB = 2**20
 VALID = json.dumps(mock_job("HERE", metadata={"n": 1})).encode()
+LIKE_A_JPEG = b"/9j/" * (MIB // 4)
 
 
 @pytest.fixture(scope="module")
@@ -39,6 +40,18 @@ def endless():
     ("body", "status", "cause"),
     [
         pytest.param(lambda: b" " * (4 * MIB + 1), 413, "max_body_bytes", id="declared size"),
+        pytest.param(lambda: VALID.replace(b"HERE", b"a" * 5 * MIB), 413, "max_body_bytes", id="one word"),
+        pytest.param(lambda: b'["%b"%b]' % (LIKE_A_JPEG, b",0" * 3 * MIB), 413, "max_body_bytes", id="after"),
+        pytest.param(lambda: b'["%b"]' % (LIKE_A_JPEG * 25), 413, "max_media_bytes", id="media"),
+        pytest.param(
+            lambda: json.dumps(mock_job("a", {"spans": [{"quote": LIKE_A_JPEG.decode() * 5}]})),
+            413,
+            "max_body_bytes",
+            id="media in a setting",
+        ),
+        pytest.param(
+            lambda: b'{"snapshot":{},"%b":1}' % (LIKE_A_JPEG * 9), 422, "unknown key", id="long key"
+        ),
         pytest.param(endless, 413, "max_body_bytes", id="streamed size"),
         pytest.param(lambda: b"[" * 4 * MIB, 422, "nested", id="open brackets"),
         pytest.param(lambda: VALID.replace(b"1}", b"[" * 200 + b"]" * 200 + b"}"), 422, "nested", id="deep"),

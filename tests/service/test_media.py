@@ -50,3 +50,11 @@ def test_media_are_in_the_bundle_and_nowhere_else_and_after_erasure_nowhere(serv
     kept = everything_kept()
     assert not any(trace in kept for trace in [*traces, secret[:32], secret[32:]])
     assert client.get(f"{path}/verification").json()["verified"]
+
+
+def test_a_phones_photograph_needs_no_setting(service, client):
+    photograph = saved(noise(0, (2600, 2000)), "JPEG", quality=90)
+    body = {"messages": [showing(image(photograph), QUESTION)], "config": {"backend": {"kind": "mock"}}}
+    assert len(photograph) > service.store.settings.max_body_bytes
+    assert service.finish(body, client)["status"] == "succeeded"
+    assert client.post("/v1/study-plans", json={"snapshots": [body]}).status_code == 200

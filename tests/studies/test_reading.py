@@ -8,6 +8,7 @@ import tracemalloc
 import pytest
 
 from apportion import RequestError
+from apportion.media.inline import SizeLimit
 from apportion.studies import scanner
 from apportion.studies.reading import StudyFile
 
@@ -81,7 +82,18 @@ def test_lists_of_messages_are_conversations():
 )
 def test_a_refusal_names_the_line_at_fault(text, message):
     with pytest.raises(RequestError, match=message):
-        read(text, longest_line=9000)
+        read(text, limit=SizeLimit(9000, 9000))
+
+
+@pytest.mark.parametrize("form", [lines, lambda logs: json.dumps({"snapshots": logs})])
+def test_a_conversations_images_have_a_limit_of_their_own(form):
+    photo, limit = "/9j/" + "Ab3+" * 1500, SizeLimit(1000, 13_000)
+    log = {"one": photo, "two": photo, "text": "x" * 900}
+    assert read(form([log, log]), limit=limit).count == 2
+    for more, cause in (({"three": photo}, "limit of 14000"), ({"more": "x" * 200}, "limit of 1000 ")):
+        for logs in ([log | more, log], [log, log | more]):
+            with pytest.raises(RequestError, match=cause):
+                read(form(logs), limit=limit)
 
 
 def test_one_object_of_many_conversations_is_read_in_flat_memory():

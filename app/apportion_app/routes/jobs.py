@@ -15,7 +15,7 @@ from apportion.schema.result import PlanSummary
 from apportion.schema.snapshot import shown_as
 from apportion_app.auth import Call, needs
 from apportion_app.bodies import JobForms, JobRequest
-from apportion_app.posted import Posted, PostedRoute
+from apportion_app.posted import LogRoute, Posted
 from apportion_app.problems import Unauthenticated, problems
 from apportion_app.responses import Prefer, as_preferred, job_response
 from apportion_app.submitting import IdempotencyKey, accept, accepted_response, planned
@@ -26,7 +26,7 @@ from apportion_store.measurements import refresh_rates
 from apportion_store.queue.ending import cancel
 from apportion_store.queue.retries import Idempotency
 
-router = APIRouter(tags=["jobs"], route_class=PostedRoute, responses=problems(401, 403, 422, 503))
+router = APIRouter(tags=["jobs"], route_class=LogRoute, responses=problems(401, 403, 422, 503))
 
 _KEEP_ALIVE_SECONDS = 15
 _EVENT = {
