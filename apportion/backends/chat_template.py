@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
 from functools import cached_property, lru_cache, reduce
-from itertools import combinations, count
+from itertools import combinations, count, starmap
 from os.path import commonprefix
 from typing import Any, NoReturn
 
@@ -23,6 +23,9 @@ from apportion.prompts.conversation import Conversation, Message, Templating, To
 
 Json = dict[str, Any]
 Rewrite = Callable[[Conversation], Conversation]
+_CallShape = tuple[str, bool]
+_Shape = tuple[str, str | None, tuple[_CallShape, ...], str | None]
+"""A message's role, name, calls and `tool_call_id`, as far as its probe depends on them."""
 
 # In the order in which they apply. The fewest that make the template show everything are used.
 REWRITES: tuple[Rewrite, ...] = (
@@ -166,27 +169,39 @@ class ChatTemplate:
 
 def probe_of(conversation: Conversation) -> Conversation:
     """The same shape with a numbered mark in each field, so that all coalitions get the same rewrites."""
-    marks = (f"§{number}§" for number in count())
     templating = conversation.templating
     # Many templates drop the text beside a call, which is no loss where there is none.
     beside_calls = (
         templating.before_0_3 or templating.text_beside_calls or has_text_beside_calls(conversation)
     )
+    shapes = [
+        (role, name and "name", tuple(map(_shape_of, calls)), call_id)
+        for role, _, name, calls, call_id in conversation.messages
+    ]
+    return conversation._replace(messages=_marked(tuple(shapes), beside_calls))
 
-    def arguments(logged: str) -> str:
-        return f'{{"key": "{next(marks)}"}}' if isinstance(parse_arguments(logged), dict) else next(marks)
 
-    messages = (
+def _shape_of(call: ToolCall) -> _CallShape:
+    return call.id, isinstance(parse_arguments(call.arguments), dict)
+
+
+@lru_cache(maxsize=16)
+def _marked(shapes: tuple[_Shape, ...], beside_calls: bool) -> tuple[Message, ...]:
+    marks = (f"§{number}§" for number in count())
+
+    def call(call_id: str, takes_object: bool) -> ToolCall:
+        return ToolCall(call_id, next(marks), f'{{"key": "{next(marks)}"}}' if takes_object else next(marks))
+
+    return tuple(
         Message(
-            message.role,
-            next(marks) if beside_calls or not message.tool_calls else "",
-            message.name and next(marks),
-            tuple(c._replace(name=next(marks), arguments=arguments(c.arguments)) for c in message.tool_calls),
-            message.tool_call_id,
+            role,
+            next(marks) if beside_calls or not calls else "",
+            name and next(marks),
+            tuple(starmap(call, calls)),
+            call_id,
         )
-        for message in conversation.messages
+        for role, name, calls, call_id in shapes
     )
-    return conversation._replace(messages=tuple(messages))
 
 
 def _recast(conversation: Conversation, old: str, new: str) -> Conversation:

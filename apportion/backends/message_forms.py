@@ -66,6 +66,9 @@ def parse_arguments(arguments: str) -> dict[str, Any] | str:
     """Most templates expect an object. Anything else stays the text that was logged."""
     with suppress(ValueError, RecursionError):
         if isinstance(parsed := json.loads(arguments), dict):
+            if "\\ud" in arguments.lower():
+                # No tokenizer takes half a surrogate pair, which is left where a logger cut an emoji.
+                json.dumps(parsed, ensure_ascii=False).encode()
             return parsed
     return arguments
 

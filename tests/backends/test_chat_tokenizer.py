@@ -238,3 +238,11 @@ def test_a_turn_ends_with_the_templates_own_token_or_else_a_line_break(smol, wit
     assert base.answer_ids("10" + END_OF_TURN) == base.answer_ids("10\n")
     closes_otherwise = with_template("{% for m in messages %}{{ m.content }}<|im_start|>{% endfor %}")
     assert closes_otherwise.spell(END_OF_TURN) == "<|im_start|>"
+
+
+def test_arguments_with_half_an_emoji_stay_the_text_that_was_logged(with_template):
+    tokenizer = with_template(WITH_TOOLS)
+    for arguments, shown in ((r'{"a": "\ud83d"}', r"\ud83d"), (r'{"a": "\ud83d\ude00"}', '"😀"')):
+        call = CALL._replace(tool_calls=(ToolCall("call_1", "weather", arguments),))
+        [ids] = tokenizer.prompt_ids([Conversation((Message("user", "Hi."), call))])
+        assert shown in tokenizer.decode(ids)
