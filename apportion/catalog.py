@@ -103,7 +103,7 @@ class Catalog(OperatorSection):
         chosen = self._pick(wanted, shape, author, answer_given, media)
         if problem := chosen.problem:
             raise RequestError("config.backend.model_id", f"{chosen.model_id} cannot be explained: {problem}")
-        return chosen
+        return chosen.for_media() if media else chosen
 
     def _pick(
         self,
@@ -113,20 +113,23 @@ class Catalog(OperatorSection):
         answer_given: bool,
         media: frozenset[MediaKind],
     ) -> Declaration:
-        def unfit(one: Declaration) -> bool:
+        def takes_it(one: Declaration) -> bool:
             senses = one.senses
-            return bool(one.problem or media - senses.media or (senses.window_seconds and not media))
+            return media <= senses.media and bool(media or not senses.window_seconds)
+
+        def unfitness(one: Declaration) -> tuple[bool, bool]:
+            # Only a model that scores can say what makes this very answer likely.
+            scores = Ability.SCORE in (one.for_media() if media else one).abilities
+            return bool(one.problem) or not takes_it(one), answer_given and not scores
 
         fitting = [one for one in self.declarations() if one.explains == shape]
         if wanted.kind or wanted.model_id:
             return self._only(wanted, fitting, shape)
         for name in filter(None, [author, self.default_model]):
             named = [one for one in self._named(name) if one.explains == shape]
-            if named and (name == author or media <= named[0].senses.media):
+            if named and (name == author or takes_it(named[0])):
                 return named[0]
-        real = [one for one in fitting if one.kind != "mock"]
-        # Only a model that scores can say what makes this very answer likely.
-        real.sort(key=lambda one: (unfit(one), answer_given and Ability.SCORE not in one.abilities))
+        real = sorted((one for one in fitting if one.kind != "mock"), key=unfitness)
         if shape == "conversation" and real:
             return real[0]
         return self._only(wanted, real, shape)

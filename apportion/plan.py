@@ -27,7 +27,7 @@ from apportion.schema.config import Config, Explanation
 from apportion.schema.request import Request
 from apportion.schema.result import Label, PlanSummary
 from apportion.schema.settings import settings_of
-from apportion.subjects.base import Cost, Stored, Subject
+from apportion.subjects.base import Cost, Stored, Subject, model_for
 from apportion.subjects.classifier import ClassifierSubject
 from apportion.subjects.conversation import ConversationSubject
 from apportion.subjects.rows import RowsSubject
@@ -130,7 +130,7 @@ def make_subject(request: Request, catalog: Catalog, stored: Stored | None = Non
 
 def _of_log(request: Request, catalog: Catalog, stored: Stored | None) -> ConversationSubject:
     log = (stored and stored.log) or read_log(request.snapshot)
-    model = catalog.choose(request.config.backend, "conversation", log.author, answer_given=bool(log.answer))
+    model = model_for(request, catalog, "conversation", log)
     if head := model.head:
         return ClassifierSubject(request, catalog, stored, log, model, head)
     return ConversationSubject(request, catalog, stored, log)

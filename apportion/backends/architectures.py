@@ -1,8 +1,10 @@
 """What a local model is and can do, from its `config.json` alone: the API has no PyTorch to ask."""
 
 import json
-from functools import lru_cache
+from contextlib import suppress
+from functools import cache, lru_cache
 from pathlib import Path
+from threading import Thread
 from time import monotonic
 from typing import Any, NamedTuple
 
@@ -50,7 +52,9 @@ IMAGE_TEXT = CAUSAL._replace(
 # Gemma 3 lets an image's tokens see later ones, and Qwen gives them positions in two dimensions.
 _IMAGES_LIKE_TEXT = ("idefics3", "smolvlm", "llava")
 
-# By how the name of the model's class ends.
+# By how the name of the model's class starts or ends.
+_READ_NO_TEXT = ("Vision", "Speech", "Whisper", "Moonshine", "Pix2Struct")
+_WITHOUT_A_DECODER = ("EncoderModel", "ForQuestionAnswering", "Classification", "Detection", "Segmentation")
 _UNSUPPORTED = {
     ("ForMaskedLM", "ForPreTraining"): "a masked model, which neither continues nor classifies a text",
     ("ForTokenClassification", "ForQuestionAnswering"): "a model that marks tokens, not a whole text",
@@ -67,7 +71,9 @@ def architecture_of(config: ModelConfig | None) -> Architecture:
         return CLASSIFIER
     if saved_as == "WhisperForConditionalGeneration":
         return SPEECH
-    if config.get("is_encoder_decoder") and not saved_as.endswith(("EncoderModel", "ForQuestionAnswering")):
+    if config.get("is_encoder_decoder") and not saved_as.endswith(_WITHOUT_A_DECODER):
+        if saved_as.startswith(_READ_NO_TEXT):
+            return _unsupported("an encoder-decoder that reads no text", saved_as)
         return ENCODER_DECODER
     if "vision_config" in config and saved_as.endswith("ForConditionalGeneration"):
         like_text = config.get("model_type") in _IMAGES_LIKE_TEXT
@@ -76,16 +82,21 @@ def architecture_of(config: ModelConfig | None) -> Architecture:
         return CAUSAL
     for endings, what in _UNSUPPORTED.items():
         if saved_as.endswith(endings):
-            remedy = "choose a language model, or one that was fine-tuned to classify sequences"
-            return Architecture("unsupported", problem=f"it is {what} ({saved_as}); {remedy}")
+            return _unsupported(what, saved_as)
     return CAUSAL
+
+
+def _unsupported(what: str, saved_as: str) -> Architecture:
+    remedy = "choose a language model, or one that was fine-tuned to classify sequences"
+    return Architecture("unsupported", problem=f"it is {what} ({saved_as}); {remedy}")
 
 
 def read_config(model_id: str, revision: str) -> ModelConfig | None:
     """Of a folder or a Hugging Face id. None if this machine cannot read it."""
     folder = Path(model_id)
-    path = folder / _FILE if folder.is_dir() else _from_hub(model_id, revision, monotonic() // _RETRY_SECONDS)
     try:
+        period = monotonic() // _RETRY_SECONDS
+        path = folder / _FILE if folder.is_dir() else _from_hub(model_id, revision, period)
         config = json.loads(path.read_bytes()) if path else None
     except (OSError, ValueError):
         return None
@@ -94,12 +105,23 @@ def read_config(model_id: str, revision: str) -> ModelConfig | None:
 
 @lru_cache(256)
 def _from_hub(model_id: str, revision: str, period: float) -> Path | None:
-    """A hub that does not answer is asked once a `period`, and not for every request."""
+    """Only the first call waits for the hub. One that did not answer is asked again once a `period`."""
+    path = _in_cache(model_id, revision) or _first_download(model_id, revision)
+    if not path:
+        Thread(target=_download, args=(model_id, revision), name="reading a config", daemon=True).start()
+    return path
+
+
+def _in_cache(model_id: str, revision: str) -> Path | None:
+    cached = try_to_load_from_cache(model_id, _FILE, revision=revision)
+    return Path(cached) if isinstance(cached, str) else None
+
+
+def _download(model_id: str, revision: str) -> Path | None:
     disable_progress_bars()
-    try:
-        cached = try_to_load_from_cache(model_id, _FILE, revision=revision)
-        return Path(
-            cached if isinstance(cached, str) else hf_hub_download(model_id, _FILE, revision=revision)
-        )
-    except (OSError, ValueError):
-        return None
+    with suppress(OSError, ValueError):
+        return Path(hf_hub_download(model_id, _FILE, revision=revision))
+    return None
+
+
+_first_download = cache(_download)

@@ -114,6 +114,10 @@ class Declaration(BaseModel):
         return None
 
     @property
+    def template_kwargs(self) -> dict[str, JsonValue]:
+        return {}
+
+    @property
     def thinking_tokens(self) -> int:
         """That a reply may take beyond `max_new_tokens`."""
         return 0

@@ -20,9 +20,9 @@ GuideKind = Literal["frozen_keys", "words"]
 AnswerSource = Literal["given", "generated"]
 FIRST_RULES = 1
 RULES = 3
-TEMPLATE_RULES = 3
-"""From these on, an answer is scored where the chat template writes it."""
 """Raise it in a release that changes what a payoff means under the same resolved config."""
+TEMPLATE_RULES = 3
+"""Those of 0.3.0: an answer is scored where the chat template writes it, and a log may hold media."""
 _FIXED = (
     "Text that is in every prompt: the question, and what lies outside `documents`. Markup is not listed."
 )

@@ -158,6 +158,13 @@ class Evaluator(ModelUser[M], ABC):
         """After sampling, record whatever else the result is built from."""
 
 
+def model_for(request: Request, catalog: Catalog, shape: Shape, log: Log | None) -> Declaration:
+    if not log:
+        return catalog.choose(request.config.backend, shape, request.snapshot.model, answer_given=False)
+    media = frozenset(one.file.kind for one in log.prompt.media)
+    return catalog.choose(request.config.backend, shape, log.author, bool(log.answer), media)
+
+
 class Subject(ABC):
     """A snapshot, divided into players and checked against its model. Building one calls no model."""
 
@@ -171,9 +178,7 @@ class Subject(ABC):
     def __init__(self, request: Request, catalog: Catalog, shape: Shape, log: Log | None = None) -> None:
         wanted = request.config.backend
         self.catalog = catalog
-        author = log.author if log else request.snapshot.model
-        media = frozenset(one.file.kind for one in log.prompt.media) if log else frozenset()
-        self.declaration = catalog.choose(wanted, shape, author, bool(log and log.answer), media)
+        self.declaration = model_for(request, catalog, shape, log)
         chosen = Backend(kind=self.declaration.kind, model_id=wanted.model_id or self.declaration.model_id)
         self.config: Config = request.config.model_copy(update={"backend": chosen})
         self.notes = list(log.notes) if log else []

@@ -13,7 +13,7 @@ import numpy as np
 from apportion.answers.calls import tool_names
 from apportion.answers.explained import part_to_score
 from apportion.answers.visible import has_text_beside_calls
-from apportion.backends.declarations import Ability, Declaration, TemplatedModel
+from apportion.backends.declarations import Ability, Declaration
 from apportion.budgets import Pricing
 from apportion.catalog import Catalog
 from apportion.errors import RequestError
@@ -58,8 +58,6 @@ class ConversationSubject(Subject):
         super().__init__(request, catalog, "conversation", log)
         prompt, logged = self._templated(log.prompt, stored), log.answer
         self._logged_text = plain_answer(logged) if logged else None
-        if prompt.media:
-            self.declaration = self.declaration.for_media()
         check_senses(prompt, self.declaration)
         if not stored:
             self._check_lengths(prompt)
@@ -223,8 +221,8 @@ class ConversationSubject(Subject):
     def _templated(self, prompt: Conversation, stored: Stored | None) -> Conversation:
         if stored and stored.rules < TEMPLATE_RULES:
             return prompt._replace(templating=Templating(before_0_3=True))
-        declared = self.declaration.template_kwargs if isinstance(self.declaration, TemplatedModel) else {}
-        kwargs = json.dumps(declared | json.loads(prompt.templating.kwargs), ensure_ascii=False)
+        given = self.declaration.template_kwargs | json.loads(prompt.templating.kwargs)
+        kwargs = json.dumps(given, ensure_ascii=False)
         return prompt._replace(templating=Templating(kwargs, has_text_beside_calls(prompt)))
 
     def _prompt_tokens(self, prompt: Conversation) -> float:

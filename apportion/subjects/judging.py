@@ -11,7 +11,7 @@ from scipy.special import expit
 from apportion import facts
 from apportion.answers.visible import visible
 from apportion.backends.base import LanguageModel, Stream, Written
-from apportion.backends.declarations import Ability, Declaration, TemplatedModel
+from apportion.backends.declarations import Ability, Declaration
 from apportion.backends.loading import exclusive, keeping
 from apportion.games.estimator import Coalitions
 from apportion.games.ledger import Ledger, pack
@@ -126,8 +126,6 @@ def _prompt(question: str, reply: str, judge: Declaration) -> Conversation:
     quoted = json.dumps(reply, ensure_ascii=False)
     asking = f"Reply: {quoted}\n\nQuestion about this reply: {question}\nAnswer with Yes or No."
     asking = _CONTROL_OPENING.sub(lambda opening: f"\\u{ord(opening[0]):04x}", asking)
-    kwargs = json.dumps(
-        judge.template_kwargs if isinstance(judge, TemplatedModel) else {}, ensure_ascii=False
-    )
+    kwargs = json.dumps(judge.template_kwargs, ensure_ascii=False)
     messages = Message("system", _INSTRUCTIONS), Message("user", asking)
     return Conversation(messages, templating=Templating(kwargs))

@@ -1,10 +1,14 @@
 """Plain continuations, and models that cannot continue anything."""
 
+import threading
+from queue import SimpleQueue
+
 import pytest
 import transformers
 from tokenizers import Tokenizer, decoders, models, normalizers
 
 from apportion import Catalog, RequestError, explain
+from apportion.backends import architectures
 from apportion.backends.base import Continuation
 from apportion.backends.chat_tokenizer import ChatTokenizer
 from apportion.backends.declarations import TransformersModel
@@ -64,6 +68,9 @@ def test_a_model_that_gives_no_answer_is_refused_in_one_line(tmp_path, saved_as,
         ("bart", "BartForSequenceClassification", "classifier", False),
         ("llama", "LlamaForSequenceClassification", "classifier", False),
         ("t5", "T5EncoderModel", "unsupported", False),
+        ("t5", "T5ForTokenClassification", "unsupported", False),
+        ("whisper", "WhisperForAudioClassification", "unsupported", False),
+        ("speech_to_text", "Speech2TextForConditionalGeneration", "unsupported", False),
     ],
 )
 def test_the_offer_follows_from_the_models_own_config(tmp_path, kind, saved_as, architecture, writes):
@@ -85,3 +92,17 @@ def test_a_model_that_only_workers_can_read_is_planned_as_causal(tmp_path):
         "unknown",
         "tf_logprob",
     )
+
+
+def test_only_the_first_plan_waits_for_a_hub_that_does_not_answer(monkeypatch):
+    askers, model = SimpleQueue(), TransformersModel(model_id="nobody/unreachable")
+
+    def unreachable(*_, **__):
+        askers.put(threading.current_thread())
+        raise OSError
+
+    monkeypatch.setattr(architectures, "hf_hub_download", unreachable)
+    for now in (0, 1, 1000):
+        monkeypatch.setattr(architectures, "monotonic", lambda now=now: now)
+        assert model.architecture.name == "unknown"
+    assert [askers.get(timeout=30) is threading.current_thread() for _ in range(3)] == [True, False, False]

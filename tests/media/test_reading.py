@@ -4,6 +4,7 @@ import base64
 import json
 import struct
 import sys
+import time
 import zlib
 from io import BytesIO
 
@@ -11,10 +12,13 @@ import av
 import numpy as np
 import pytest
 from PIL import Image
+from PIL import ImageFile as PillowFile
 
 from apportion import Catalog
+from apportion.backends.declarations import ApiModel, TransformersModel
 from apportion.media.audio import AudioFile
 from apportion.media.images import ImageFile
+from apportion.media.inline import media_length
 from apportion.prompts.conversation import Medium, Text
 from tests.engine.builders import MOCK, REAL, assistant, chat, plan, refusal, user
 from tests.media.samples import QUESTION, audio, b64, bursts, drawing, image, noise, recorded, saved, showing
@@ -136,6 +140,8 @@ def claiming(width, height):
         (asking({"type": "image_url", "image_url": {"url": "@@@langfuseMedia:id=1@@@"}}), "resolve"),
         (gemini({"inlineData": {"mimeType": "video/mp4", "data": DATA}}), "not video"),
         (asking({"type": "image", "base64": DATA[:41]}), "not valid base64"),
+        (asking(image(saved(noise(0), "JPEG")[:1500])), "cut off"),
+        (asking(image(saved(Image.new("1", (3000, 3000)))[:-200])), "cut off"),
         (asking(image(b"\0\0\0")), "not an image"),
         (asking(image(saved(noise(0))[:2000])), "cut off"),
         (asking(image(saved(drawing(), "GIF", save_all=True, append_images=[noise(0, (64, 48))]))), "frames"),
@@ -164,6 +170,40 @@ def test_the_limits_hold_for_all_files_together():
         assert refusal(chat(showing(part, part)), limits).field == "snapshot.messages.0.content.1"
 
 
+def test_a_plan_decodes_no_large_image(monkeypatch):
+    decoded, load = [], PillowFile.ImageFile.load
+    monkeypatch.setattr(PillowFile.ImageFile, "load", lambda file: decoded.append(file.size) or load(file))
+    files = [saved(Image.new("1", (6000, 6000))), saved(Image.new("L", (4000, 3000)), "JPEG")]
+    plan(chat(showing(*map(image, files)), zoom=1))
+    assert decoded == [(500, 375)]
+
+
+def test_a_data_url_without_its_comma_is_refused_at_once():
+    start = time.process_time()
+    refusal(chat(showing({"type": "image_url", "image_url": "data:" + "a" * 200_000})))
+    assert time.process_time() - start < 2
+
+
+def test_the_model_is_one_that_takes_the_logs_media_and_scores_them_if_any_does(tmp_path):
+    def local(saved_as, **config):
+        (folder := tmp_path / saved_as).mkdir()
+        (folder / "config.json").write_text(json.dumps({"architectures": [saved_as], **config}))
+        return TransformersModel(model_id=str(folder))
+
+    classifier, whisper = local("BertForSequenceClassification"), local("WhisperForConditionalGeneration")
+    seeing = local("LlavaForConditionalGeneration", vision_config={})
+    scores_text = ApiModel(model_id="served", base_url="http://localhost", scoring="token_ids")
+    shown, answer = showing(image(PNG), QUESTION), assistant("A disc.")
+    for messages, first, default in [
+        ([shown], classifier, None),
+        ([shown, answer], classifier, classifier.model_id),
+        ([shown, answer], scores_text, None),
+        ([QUESTION, answer], whisper, whisper.model_id),
+    ]:
+        catalog = Catalog(models=[first, seeing], default_model=default)
+        assert plan(chat(*messages, backend={}), catalog).declaration == seeing
+
+
 def test_a_missing_decoder_names_the_extra(monkeypatch):
     for module, part in (("PIL.Image", image(PNG)), ("av", audio(WAV))):
         monkeypatch.setitem(sys.modules, module, None)
@@ -174,6 +214,13 @@ def turned():
     exif = Image.Exif()
     exif[0x0112] = 6
     return saved(drawing().rotate(90, expand=True), "JPEG", exif=exif, quality=95)
+
+
+def turned_with_a_faulty_tag():
+    """Its resolution, which must be a number, is a text."""
+    tags = struct.pack("<HHHIHxxHHI4sI", 2, 0x0112, 3, 1, 6, 0x011A, 2, 4, b"dpi\0", 0)
+    exif = b"Exif\0\0II*\0\x08\0\0\0" + tags
+    return saved(drawing().rotate(90, expand=True), "JPEG", exif=exif, quality=95, dpi=(72, 72))
 
 
 def cut_out():
@@ -187,6 +234,7 @@ def cut_out():
     "data",
     [
         turned(),
+        turned_with_a_faulty_tag(),
         saved(cut_out()),
         saved(cut_out().quantize(4)),
         saved(drawing().convert("P"), "GIF"),
@@ -195,7 +243,7 @@ def cut_out():
         saved(cut_out(), "WEBP", lossless=True),
         saved(drawing(), "BMP"),
     ],
-    ids=["exif", "alpha", "palette", "gif", "cmyk", "webp", "lossless", "bmp"],
+    ids=["exif", "faulty exif", "alpha", "palette", "gif", "cmyk", "webp", "lossless", "bmp"],
 )
 def test_an_image_is_what_a_person_sees_of_it(data):
     file = ImageFile(data, "")
@@ -248,6 +296,20 @@ def test_a_phones_a_browsers_a_streamed_and_a_joined_recording_are_read_to_their
     ]:
         file = AudioFile(data, "")
         assert (file.seconds, len(file.samples()) / 16_000) == pytest.approx((seconds, seconds), abs=0.15)
+
+
+def test_every_format_is_told_from_text_however_json_spells_it():
+    images = [saved(noise(0), kind) for kind in ("PNG", "JPEG", "WEBP", "GIF", "BMP", "TIFF")]
+    sounds = [recorded(bursts()[:16_000], kind=kind) for kind in ("WAV", "FLAC", "OGG", "MP3", "AIFF")]
+    sounds += [muxed("ipod", "aac"), muxed("adts", "aac"), muxed("webm", "libopus")]
+    for data in [*images, *sounds, muxed("mp3", "libmp3lame")]:
+        plain = json.dumps({"url": f"data:x/y;base64,{b64(data)}", "data": b64(data)})
+        escaped = plain.replace("/", "\\/").replace("+", "\\u002B").replace("=", "\\u003d")
+        others = [base64.encodebytes(data).decode(), base64.urlsafe_b64encode(data).decode()]
+        for body in (plain, plain.encode(), escaped, json.dumps(escaped), json.dumps(others)):
+            assert 0 < len(body) - media_length(body) < 60
+    for text in ("A" * 5000, "word " * 1000, "水" * 1000, "/usr/lib\n" * 100, b64(b"%PDF" * 1000)):
+        assert media_length(json.dumps([text, text])) == 0
 
 
 def test_a_playlist_is_not_followed(tmp_path, monkeypatch):
