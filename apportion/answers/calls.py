@@ -6,11 +6,14 @@ from collections.abc import Collection, Iterator
 from typing import Any, TypedDict
 
 from apportion.prompts.conversation import Conversation, Message
+from apportion.prompts.plain import PLAIN_CALL
 from apportion.prompts.segmentation import Offsets
 
 _DECODER = json.JSONDecoder()
 # What templates put between a tool's name and its arguments, when those are JSON.
 _TO_ARGUMENTS = r"""(?:\(|",\s*"(?:arguments|parameters)":|\[ARGS\])\s*(?=\{)"""
+# A second call repeats only the end of what opens the first.
+_OPENING_END = 12
 
 
 class Call(TypedDict):
@@ -51,6 +54,13 @@ def generated_calls(text: str, start: int, tools: Collection[str]) -> list[Call]
             _, end = _decoded(text, name.end())
             found.append(_call(text, name.span(1), text[name.end() : end]))
     return found
+
+
+def calls_tool(text: str, tool: str, opening: str | None) -> bool:
+    """In any format. `opening` is what the model writes before a tool's name, if that is known."""
+    name, before = re.escape(tool), re.escape((PLAIN_CALL if opening is None else opening)[-_OPENING_END:])
+    call = rf"{before}{name}(?![\w.-])" if before else rf"(?m)^{name}\s*[<{{]"
+    return bool(re.search(call, text) or generated_calls(text, 0, {tool}))
 
 
 def _call(text: str, name: Offsets, arguments: str) -> Call:

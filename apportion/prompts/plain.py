@@ -6,11 +6,12 @@ from itertools import groupby
 from apportion.prompts.conversation import Conversation, Message
 
 ANSWER_HEADING = "Assistant:\n"
+PLAIN_CALL = "Tool call: "
 
 
 def plain_answer(message: Message) -> str:
     """The content, then one line for each tool call. Call ids are random, so they are left out."""
-    calls = [f"Tool call: {call.name}({call.arguments})" for call in message.tool_calls]
+    calls = [f"{PLAIN_CALL}{call.name}({call.arguments})" for call in message.tool_calls]
     return _join("\n", message.content, *calls)
 
 

@@ -2,7 +2,7 @@
 
 from unicodedata import normalize
 
-from apportion.answers.calls import generated_calls
+from apportion.answers.calls import calls_tool
 from apportion.values.base import Context, Payoffs
 
 _STRAIGHT_QUOTES = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
@@ -11,7 +11,8 @@ _STRAIGHT_QUOTES = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
 def match(context: Context) -> Payoffs:
     """1 if the reply holds the text or calls the tool, and otherwise 0."""
     if tool := context.options.tool:
-        return lambda outputs: [float(_calls(output["text"], tool)) for output in outputs]
+        opening = context.explained.answer.get("call_opening")
+        return lambda outputs: [float(calls_tool(output["text"], tool, opening)) for output in outputs]
     wanted = _folded(context.options.text or "")
     return lambda outputs: [float(wanted in _folded(output["text"])) for output in outputs]
 
@@ -21,11 +22,6 @@ def judge(context: Context) -> Payoffs:
     ask, question = context.judge, context.options.question or ""
     assert ask, "a job with a question has a judge"
     return lambda outputs: ask(question, [output["text"].strip() for output in outputs])
-
-
-def _calls(reply: str, tool: str) -> bool:
-    # Some servers give a call without arguments an empty string, and not an empty object.
-    return bool(generated_calls(reply.replace(f"Tool call: {tool}()", f"{tool}({{}})"), 0, {tool}))
 
 
 def _folded(text: str) -> str:

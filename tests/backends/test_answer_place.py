@@ -280,3 +280,17 @@ def test_kwargs_that_the_template_rejects_are_named(saved):
     _, tokenizer, _ = saved("{{ raise_exception('No') if effort }}" + TEMPLATES["channels"])
     with pytest.raises(RequestError, match="chat_template_kwargs"):
         tokenizer.prompt_ids([Conversation((QUESTION,), templating=Templating('{"effort": "x"}'))])
+
+
+@pytest.mark.parametrize("name", ["empty thinking", "channels", "quoted by tokens", "a name first"])
+def test_match_finds_a_call_in_the_format_of_the_models_template(saved, name):
+    def respond(body):
+        tool = "get" if "cold" in body["messages"][-1]["content"] else "get_all"
+        call = CALL._replace(tool_calls=(CALL.tool_calls[0]._replace(name=tool),)).as_openai()
+        return completion("I will get it.", "tool_calls", tool_calls=call["tool_calls"])
+
+    body = chat("so cold", backend={}, players="tokens", value_fn="match", value_options={"tool": "get"})
+    body["snapshot"]["tools"] = TOOLS
+    with serving(respond) as server:
+        catalog = declared(server, scoring="token_ids", tokenizer=saved(name)[2])
+        assert explain(body, catalog).values == pytest.approx([0, 1])
