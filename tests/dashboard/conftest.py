@@ -12,7 +12,9 @@ from tests.service.harness import COPYING, Deployment
 
 @pytest.fixture(scope="session")
 def site(tmp_path_factory):
-    config = f"max_body_bytes = 200000\n{COPYING}prices = {{input = 3, output = 15}}\n"
+    config = (
+        f"max_body_bytes = 200000\nmax_media_bytes = 800000\n{COPYING}prices = {{input = 3, output = 15}}\n"
+    )
     with Deployment(tmp_path_factory.mktemp("dashboard"), config) as site:
         site.serve()
         yield site

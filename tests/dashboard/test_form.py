@@ -9,6 +9,7 @@ from playwright.sync_api import expect
 
 from apportion_app.dashboard.wording import duration, in_page_words, price
 from tests.dashboard.visitor import marks, section, text_of
+from tests.media.samples import image, noise, showing
 from tests.service.harness import mock_job, mock_study, table_job
 
 MESSAGES = [
@@ -115,9 +116,9 @@ def test_a_refusal_marks_its_field_in_plain_words_and_keeps_every_field(api, vis
         alert = text_of(re.search('id="mistake".*?>(.*?)</p>', response.text)[1])
         assert (response.status_code, marked, said in alert) == (422, [field], True), alert
         assert fields_in(response.text) == sent
-    assert "save it in a file" in visitor.post("/new", log="a" * 600_001).text
+    assert "save it in a file" in visitor.post("/new", log="a" * 1_600_001).text
     assert (
-        "over 200,000 bytes"
+        "over 200000 bytes"
         in upload(visitor, json.dumps(mock_job("€" * 70_000), ensure_ascii=False).encode()).text
     )
     unasked = {"messages": [MESSAGES[0], {"role": "user", "content": " "}]}
@@ -137,6 +138,16 @@ def test_files_as_people_save_them_give_the_same_preview(visit):
         assert "The café is closed." in seen
     assert "save it as UTF-8" in upload(visitor, line.encode("cp1252"), **MOCK).text
     assert "There is no conversation" in upload(visitor, b"", **MOCK).text
+
+
+def test_an_image_may_take_a_pasted_log_past_the_limit_for_text(site, api, visit):
+    log = json.dumps(
+        mock_job(showing(image(noise(0, (400, 400))), "What is this?")["content"], {"regions": 2})
+    )
+    visitor = visit("admin")
+    assert len(log) > 600_000
+    assert "[image 1, top right]" in dict(marks(visitor.post("/new", log=log).text)).values()
+    assert site.final(visitor.explain(log=log), api)["status"] == "succeeded"
 
 
 def test_any_job_can_be_run_again(site, api, visit):

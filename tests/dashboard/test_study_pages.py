@@ -59,6 +59,8 @@ def test_a_study_is_uploaded_followed_read_and_downloaded(api, page, signed_in):
         other.locator("tbody a").click()
         expect(other.locator("#jobs tbody tr")).to_have_count(8)
         assert (NEEDED in other.content(), "summary.csv" in other.content()) == (sees_text, sees_text)
+        assert other.get_by_role("link", name="New explanation").count() == 0
+    assert other.goto("/dashboard/new").status == 403
 
 
 def test_a_running_study_shows_its_progress_and_can_be_canceled(api, page):

@@ -5,14 +5,14 @@ from itertools import chain
 from typing import NamedTuple
 
 from apportion.display.transcript import Transcript, transcript
+from apportion.media.inline import media_length
 from apportion.schema.request import posted_snapshot
 from apportion.schema.result import PlanSummary
 from apportion.stored import read_stored
 from apportion.studies.totals import StudyPlan, add_up
 from apportion_app.bodies import JobRequest
 from apportion_app.dashboard.trial_form import Json
-from apportion_app.posted import Posted
-from apportion_app.problems import TooLarge
+from apportion_app.posted import Posted, too_much_text
 from apportion_app.studying import PostedStudy
 from apportion_app.submitting import plan_job
 from apportion_store.core import Store
@@ -36,8 +36,9 @@ def job_body(store: Store, posted: PostedStudy) -> Posted[JobRequest]:
     request = entry.body | posted.settings | ({"config": posted.config} if posted.config else {})
     # Parsing refuses half a surrogate pair, and says where it stands.
     body = json.dumps(request, ensure_ascii=False, separators=(",", ":")).encode(errors="surrogatepass")
-    if len(body) > limit:
-        raise TooLarge(f"this log is over {limit:,} bytes; shorten it")
+    # Reading the file has limited its characters, which may be several bytes each.
+    if len(body) - min(media_length(body), store.settings.max_media_bytes) > limit:
+        raise too_much_text(limit)
     return Posted(JobRequest, body)
 
 

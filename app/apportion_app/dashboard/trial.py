@@ -15,7 +15,7 @@ from apportion.schema.request import EXAMPLE
 from apportion_app.auth import Call
 from apportion_app.dashboard.pages import page_router, redirect, render
 from apportion_app.dashboard.preview import job_body, preview_of
-from apportion_app.dashboard.sessions import HOME, fields_of, session_of, signed_in
+from apportion_app.dashboard.sessions import HOME, BrowserSession, fields_of, session_of, signed_in
 from apportion_app.dashboard.trial_form import (
     SPLITS,
     Form,
@@ -38,8 +38,8 @@ router = page_router()
 
 # The script posts the fields as one line, and then a file's bytes, which so reach no disk unencrypted.
 _FROM_SCRIPT = "application/octet-stream"
-# A browser sends a byte of a field as up to three.
-_ESCAPED = 3
+# What URL-encoding makes of a byte: at worst for text, and with room to spare for base64.
+_ESCAPED_TEXT, _ESCAPED_MEDIA = 3, 1.25
 _BLANK_OUTCOME = dict.fromkeys(["preview", "mistake", "refusal", "lapsed", "outdated"])
 
 
@@ -60,8 +60,8 @@ async def submit_form(request: Request) -> Response:
     settings = session.service.store.settings
     try:
         pieces = body_pieces(request, settings.max_study_bytes, "max_study_bytes")
-        line, start_of_file = await _first_line(pieces, _ESCAPED * settings.max_body_bytes)
-        form = fields_of(line)
+        line, start_of_file = await _first_line(session, pieces)
+        form = await to_thread.run_sync(fields_of, line)
         vouched = session.vouches_for(form.pop("token", ""))
         if not (vouched or session.sent_from_here):
             form = {}
@@ -84,13 +84,18 @@ async def submit_form(request: Request) -> Response:
         return _answer(request, form, ANSWERS[type(refusal)][0], refusal=str(refusal))
 
 
-async def _first_line(pieces: AsyncIterator[bytes], limit: int) -> tuple[bytes, bytes]:
-    """With what followed it in its last piece."""
+async def _first_line(session: BrowserSession, pieces: AsyncIterator[bytes]) -> tuple[bytes, bytes]:
+    """With what followed it in its last piece. Without a sign-in, no room is made for media."""
+    await session.recognize()
+    settings = session.service.store.settings
+    for_media = _ESCAPED_MEDIA * settings.max_media_bytes if session.caller else 0
     line, rest = bytearray(), b""
     async for piece in pieces:
         more, ended, rest = piece.partition(b"\n")
         line += more
-        if len(line) > limit:
+        if len(line) > _ESCAPED_TEXT * settings.max_body_bytes + for_media:
+            # A lapse is what to mend first.
+            await session.call()
             raise TooLarge("this is too much text for the form; save it in a file, and choose that")
         if ended:
             break
