@@ -59,26 +59,27 @@ class StudyFile:
                 text.detach()
 
     def _logs(self, scanner: Scanner) -> Iterator[tuple[str, Any]]:
-        first = True
-        while opening := scanner.peek():
+        for index, opening in enumerate(iter(scanner.peek, "")):
             place = scanner.place
             if opening == "[":
                 yield from self._array(scanner, place)
-            elif opening == "{" and first:
+            # Settings may stand before a file that is a study by itself.
+            elif opening == "{" and (index == 0 or (index == 1 and self.declared)):
                 yield from self._first_object(scanner, place)
             else:
                 yield place, scanner.value()
-            first = False
 
     def _array(self, scanner: Scanner, place: str) -> Iterator[tuple[str, Any]]:
         """Of conversations, or of one conversation's messages."""
-        start, items = scanner.position, scanner.items("]")
+        start, items, index = scanner.position, scanner.items("]"), None
         for index, _ in enumerate(items):
             here, item = f"item {index} ({scanner.place})", scanner.value()
             if not (index or is_record(item) or _lists_messages(item)):
                 yield place, [item, *(scanner.value(start) for _ in items)]
                 return
             yield here, item
+        if index is None:
+            raise RequestError(place, "there is no conversation in this empty list; remove it")
 
     def _first_object(self, scanner: Scanner, place: str) -> Iterator[tuple[str, Any]]:
         """A whole study, a line of settings, or a log."""

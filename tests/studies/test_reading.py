@@ -35,6 +35,7 @@ FORMS = {
     "joined files with marks": lines([{"config": CONFIG}, *LOGS], "\n\ufeff"),
     "indented": lines([{"config": CONFIG}, *LOGS], indent=2),
     "one object": lines([{"snapshots": LOGS, "config": CONFIG}], indent=1),
+    "settings before one object": lines([{"config": CONFIG}, {"snapshots": LOGS}], " "),
     "an array": lines([[log | {"config": CONFIG} for log in LOGS]]),
 }
 
@@ -76,9 +77,10 @@ def test_lists_of_messages_are_conversations():
         (lines([{"snapshots": LOGS[0]}]), "snapshots: use a list"),
         (lines([*LOGS, {"prompt": "x" * 9999}]), "line 4: this is over the limit of 9000"),
         (lines([dict.fromkeys("ab", "x" * 5000)]), "line 1: this is over the limit of 9000"),
+        (lines([LOGS[0], [], LOGS[1]]), "line 2: there is no conversation"),
         (" \n", "there is no conversation"),
     ],
-    ids=range(15),
+    ids=range(16),
 )
 def test_a_refusal_names_the_line_at_fault(text, message):
     with pytest.raises(RequestError, match=message):
