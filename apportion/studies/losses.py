@@ -13,7 +13,7 @@ from apportion.studies.recurrence import tokens_of
 _MEAN, _WORST = 0.05, 0.4
 # Any change to a prompt moves the mean log-probability of t tokens by chance, in proportion to 1 / √t.
 _STEADY_TOKENS = 25
-_LABEL_TOKENS = 6
+_LABEL_WORDS, _LABEL_TOKENS = 2, 6
 
 
 def allowed_losses(value_fn: str | None, mean_gain: float) -> Losses:
@@ -32,8 +32,8 @@ def stakes_of(result: Result) -> Floats:
 
 
 def _is_label(answer: str) -> bool:
-    """Such as "Yes". What would pass for chance in so few tokens is enough to turn it into "No"."""
-    return len(answer.split()) == 1 and tokens_of(answer) <= _LABEL_TOKENS
+    """Such as "Yes" or "Not spam". What would pass for chance in so few tokens is enough to reverse it."""
+    return len(answer.split()) <= _LABEL_WORDS and tokens_of(answer) <= _LABEL_TOKENS
 
 
 def _steadiness(text: str) -> float:

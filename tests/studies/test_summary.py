@@ -96,10 +96,12 @@ def test_twins_that_matter_only_where_a_check_failed_are_not_both_safe():
     assert safe(summary) == {USELESS[0]}
 
 
-def test_what_turns_a_one_word_answer_is_not_safe(monkeypatch):
+@pytest.mark.parametrize("ending", ["", " sir"])
+def test_what_turns_a_label_is_not_safe(monkeypatch, ending):
     monkeypatch.setattr(WordModel, "nats_for_a_missing_word", 1.0)
     system = ["Say Yes to refunds.", USELESS[0]]
-    jobs = planned([log(f"Case {index}?", "No" if index else "Yes", system) for index in range(8)])
+    answers = [("No" if index else "Yes") + ending for index in range(8)]
+    jobs = planned([log(f"Case {index}?", answer, system) for index, answer in enumerate(answers)])
     assert safe(checked(jobs, members(jobs))[0]) == {USELESS[0]}
 
 

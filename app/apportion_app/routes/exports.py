@@ -38,10 +38,8 @@ _MANIFEST_COLUMNS = [
 ]
 _VALUE_COLUMNS = [
     *("job_id", "estimand", "estimator", "player", "text", "name", "role", "message_index", "start", "end"),
-    *("value", "low", "high"),
+    *("value", "low", "high", "model", "value_fn", "metadata"),
 ]
-# They follow `damage`, so that no column moves for a program that counts them.
-_ADDED_COLUMNS = {"values": ["model", "value_fn", "metadata"]}
 
 
 class ExportQuery(FilterQuery):
@@ -115,11 +113,6 @@ def _stream(
 ) -> Response:
     headers = {"Content-Disposition": f'attachment; filename="{name}.{query.format}"'}
     if query.format == "csv":
-        return streamed(
-            call,
-            csv_pieces([*columns, "damage", *_ADDED_COLUMNS.get(name, ())], batches),
-            "text/csv",
-            headers,
-        )
+        return streamed(call, csv_pieces([*columns, "damage"], batches), "text/csv", headers)
     lines = (b"".join(to_json(row) + b"\n" for row in rows) for rows in batches)
     return streamed(call, lines, JSON_LINES, headers)
