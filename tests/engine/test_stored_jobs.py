@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from sqlalchemy import select
 
-from apportion import BackendError, Catalog, RequestError
+from apportion import BackendError, RequestError
 from apportion.errors import NotInstalled
 from apportion.explain import run
 from apportion.games.estimator import Estimate
@@ -28,7 +28,7 @@ from apportion_store.plans import stored_plan
 from apportion_store.queue.attempts import seize
 from apportion_store.settings import ServiceSettings
 from tests.engine.builders import chat, table
-from tests.fixtures.make_jobs import DOCUMENTS, JOBS, stored
+from tests.fixtures.make_jobs import CATALOG, DOCUMENTS, JOBS, stored
 from tests.store.steps import work
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -47,7 +47,7 @@ def parts(job):
 
 
 def restored(job, **changes):
-    return restore_plan(job["request"]["snapshot"], parts(job)[0].model_copy(update=changes), Catalog())
+    return restore_plan(job["request"]["snapshot"], parts(job)[0].model_copy(update=changes), CATALOG)
 
 
 def finished(plan, lines):
@@ -84,8 +84,9 @@ def test_it_verifies_resumes_and_reanalyses_after_an_upgrade(job, monkeypatch):
     assert (resumed.labels, resumed.answer) == (result.labels, result.answer)
     assert resumed.values == pytest.approx(result.values, abs=DRIFT)
 
-    child, lines = derive(restored(job), old, {"estimand": "banzhaf"}, Catalog())
-    child = restore_plan(job["request"]["snapshot"], child.summary(), Catalog())
+    changes = {"estimand": "banzhaf"} if estimators()[summary.estimator].shares_draws else {"top_k": 1}
+    child, lines = derive(restored(job), old, changes, CATALOG)
+    child = restore_plan(job["request"]["snapshot"], child.summary(), CATALOG)
     derived, ledger = finished(child, lines)
     assert (derived.labels, ledger.payoffs) == (result.labels, old.payoffs)
     assert derived.values == [7] * len(result.labels)
@@ -111,7 +112,7 @@ def test_the_first_data_folder_verifies_resumes_and_reanalyses_after_an_upgrade(
             assert verify_job(store, job).values == "passed"
             result = Result.model_validate_json(read_part(store, job, "result"))
             ledger = Ledger(split_lines(read_ledger(store, job)))
-            derived, _ = finished(*derive(stored_plan(store, job), ledger, {"top_k": 1}, Catalog()))
+            derived, _ = finished(*derive(stored_plan(store, job), ledger, {"top_k": 1}, CATALOG))
             assert (derived.labels, set(derived.values)) == (result.labels, {7})
             assert 7 not in result.values
 
@@ -138,7 +139,7 @@ def test_a_job_is_refused_where_its_players_would_stand_for_other_prompts():
 def test_a_job_is_refused_where_its_outputs_would_get_other_payoffs(monkeypatch):
     job = stored(chat("a b c"))
     monkeypatch.setattr("apportion.values.overlap._terms", lambda text: [])
-    plan, lines = derive(restored(job), Ledger(job["ledger"]), {"curves": True}, Catalog())
+    plan, lines = derive(restored(job), Ledger(job["ledger"]), {"curves": True}, CATALOG)
     ledger = Ledger(lines)
     del ledger.payoffs[b"\x01"]
     with pytest.raises(BackendError, match="other payoffs"):

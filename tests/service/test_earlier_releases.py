@@ -1,11 +1,15 @@
 """What each release stored (see tests/fixtures/make.py) still opens, verifies and resumes."""
 
+import json
 import shutil
 from pathlib import Path
 
 import pytest
+from sqlalchemy import select
 
-from tests.service.harness import Deployment, run_command, table_job
+from apportion.schema.study import Summary
+from apportion_store.tables import holds, spending
+from tests.service.harness import PATIENCE, Deployment, mock_study, run_command, table_job
 
 RELEASES = sorted(path.parent for path in (Path(__file__).parents[1] / "fixtures").glob("*/bundle.zip"))
 each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
@@ -51,3 +55,31 @@ def test_its_data_folder_opens_whole_and_its_unfinished_jobs_end(release, tmp_pa
         assert run_command("verify-chain", tmp_path / "chain", *options)[1].startswith(
             f"OK: {len(jobs) + 2} "
         )
+
+        if (release / "studies.json").exists():
+            assert_studies_end_and_charges_stay(service, json.loads((release / "studies.json").read_text()))
+
+
+def assert_studies_end_and_charges_stay(service, shown):
+    shop = service.client(service.key("admin", tenant="shop"))
+    ids, summaries = {}, {}
+    for listed in shop.get("/v1/studies").json()["items"]:
+        case, path = listed["metadata"]["case"], f"/v1/studies/{listed['id']}"
+        study = shop.get(path, headers={"Prefer": f"wait={PATIENCE}"}).json()
+        assert study["status"] == "succeeded", study
+        assert study["checks"]["succeeded"] == study["checks"]["total"]
+        ids[case], summaries[case] = study["id"], Summary(**shop.get(f"{path}/summary").json())
+    assert summaries["finished"] == Summary(**shown["summary"])
+    assert summaries["checking"].cut.status == summaries["finished"].cut.status == "passed"
+    assert summaries["running"].conversations == 3
+    body = json.dumps(mock_study(3, metadata={"case": "running"}))
+    retried = shop.post("/v1/studies", content=body, headers={"Idempotency-Key": "first"})
+    assert retried.json()["id"] == ids["running"]
+
+    for checks in (False, True):
+        jobs = shop.get(f"/v1/studies/{ids['finished']}/jobs", params={"checks": checks}).json()["items"]
+        assert {shop.get(f"/v1/jobs/{job['id']}/verification").json()["values"] for job in jobs} == {"passed"}
+    # The API shows only today's charges, and this service has no cap, so it adds none.
+    with service.store.database.read() as connection:
+        assert sum(connection.scalars(select(spending.c.tokens))) == shown["charged_tokens"] > 0
+        assert not connection.execute(select(holds)).all()

@@ -9,13 +9,18 @@ from apportion_app.posted import Posted
 from apportion_app.spool import spool_in
 from apportion_app.studying import submit_study
 from apportion_app.submitting import plan_job
-from apportion_store.jobs import get_job
+from apportion_store.jobs import get_job, job_by_number
 from apportion_store.keys import Credential, authenticate, create_key, key_digest
 from apportion_store.queue.attempts import claim
+from apportion_store.queue.line import front
 from apportion_store.queue.retries import Idempotency
 from apportion_store.queue.submission import submit
+from apportion_store.studies.records import get_study
+from apportion_store.studies.tending import tend_studies
 from apportion_worker.shift import Shift
 from tests.service.harness import table_job
+
+QUEUE = "mock:mock"
 
 
 def admin(store, tenant="default"):
@@ -46,3 +51,26 @@ def work(store, job):
     """Run the job as a worker does, and return it as it then is."""
     Shift(claim(store, job.number), [], threading.Event(), step_aside=lambda: False).work()
     return reread(store, job)
+
+
+def again(store, study):
+    return get_study(store, study.tenant, study.id)
+
+
+def next_job(store):
+    with store.database.read() as connection:
+        return next(
+            (job_by_number(connection, one) for one in front(store.database, QUEUE, 1).values()), None
+        )
+
+
+def drain(store):
+    while job := next_job(store):
+        work(store, job)
+
+
+def run_out(store, study):
+    while not (study := again(store, study)).finished:
+        drain(store)
+        tend_studies(store)
+    return study

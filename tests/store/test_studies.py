@@ -17,25 +17,23 @@ from apportion_store import metrics
 from apportion_store.archive.erasure import erase_expired, erase_job, erase_matching, erase_study, set_hold
 from apportion_store.archive.search import Filter, search
 from apportion_store.errors import Backlog, Damaged, Erased, Fenced, OnHold, Unavailable
-from apportion_store.jobs import job_by_number
 from apportion_store.queue.attempts import claim
 from apportion_store.queue.ending import cancel
-from apportion_store.queue.line import front, someone_waits
+from apportion_store.queue.line import someone_waits
 from apportion_store.queue.recovery import recover
 from apportion_store.secret import ERASED_SECRET
 from apportion_store.settings import TenantTerms
 from apportion_store.studies import acceptance, checks, findings, tending
 from apportion_store.studies.ending import stop_study
 from apportion_store.studies.findings import Results, disclose_summary
-from apportion_store.studies.records import every_job, get_study, newest_studies, selection, tally
+from apportion_store.studies.records import every_job, newest_studies, selection, tally
 from apportion_store.studies.tending import tend_studies
 from apportion_store.tables import contents, deliveries, job_secrets, jobs, line, studies, tags
 from apportion_store.tables import findings as findings_table
 from apportion_store.tenants import get_tenant
 from tests.service.harness import mock_job, mock_study
-from tests.store.steps import accept, accept_study, admin, work
+from tests.store.steps import QUEUE, accept, accept_study, admin, again, drain, next_job, run_out, work
 
-QUEUE = "mock:mock"
 on_sqlite = pytest.mark.parametrize("store", ["sqlite"], indirect=True)
 
 
@@ -50,29 +48,6 @@ def count(store, table):
 
 def members(store, study, checks=False):
     return list(every_job(store, selection(study, checks, None)))
-
-
-def again(store, study):
-    return get_study(store, study.tenant, study.id)
-
-
-def next_job(store):
-    with store.database.read() as connection:
-        return next(
-            (job_by_number(connection, one) for one in front(store.database, QUEUE, 1).values()), None
-        )
-
-
-def drain(store):
-    while job := next_job(store):
-        work(store, job)
-
-
-def run_out(store, study):
-    while not (study := again(store, study)).finished:
-        drain(store)
-        tend_studies(store)
-    return study
 
 
 def with_settings(store, **changes):
