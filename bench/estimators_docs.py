@@ -32,6 +32,8 @@ def heading(claim):
 def allowed(option):
     if option["bounds"]:
         return "{:g} to {:g}".format(*option["bounds"])
+    if option["type"] == "string" and not option["choices"]:
+        return "Text"
     return ", ".join(f"`{choice}`" for choice in option["choices"] or ("true", "false"))
 
 
