@@ -48,19 +48,25 @@ def logged_calls(text: str, start: int, message: Message) -> list[Call]:
 
 def generated_calls(text: str, start: int, tools: Collection[str]) -> list[Call]:
     """A generated answer is only text. A call there is a tool's name, followed by a JSON object."""
-    found = []
-    for name in re.compile(rf"(?<![\w.-])([\w.-]+){_TO_ARGUMENTS}").finditer(text, start):
-        if name[1] in tools:
-            _, end = _decoded(text, name.end())
-            found.append(_call(text, name.span(1), text[name.end() : end]))
-    return found
+    names = re.compile(rf"(?<![\w.-])([\w.-]+){_TO_ARGUMENTS}").finditer(text, start)
+    return [json_call(text, name.span(1), name.end()) for name in names if name[1] in tools]
+
+
+def json_call(text: str, name: Offsets, start: int) -> Call:
+    """Its arguments are the JSON object at `start`, which is negative if there is none."""
+    return _call(text, name, text[start : _decoded(text, start)[1]] if start >= 0 else "")
 
 
 def calls_tool(text: str, tool: str, opening: str | None) -> bool:
     """In any format. `opening` is what the model writes before a tool's name, if that is known."""
-    name, before = re.escape(tool), re.escape((PLAIN_CALL if opening is None else opening)[-_OPENING_END:])
-    call = rf"{before}{name}(?![\w.-])" if before else rf"(?m)^{name}\s*[<{{]"
-    return bool(re.search(call, text) or generated_calls(text, 0, {tool}))
+    call = name_pattern({tool}, PLAIN_CALL if opening is None else opening)
+    return bool(call.search(text) or generated_calls(text, 0, {tool}))
+
+
+def name_pattern(tools: Collection[str], opening: str) -> re.Pattern[str]:
+    """Its one group is the name of one of the tools, where a call has it."""
+    names, before = "|".join(map(re.escape, tools)), re.escape(opening[-_OPENING_END:])
+    return re.compile(rf"{before}({names})(?![\w.-])" if before else rf"(?m)^({names})\s*[<{{]")
 
 
 def _call(text: str, name: Offsets, arguments: str) -> Call:

@@ -4,6 +4,7 @@ import math
 from typing import NotRequired, TypedDict
 
 from apportion.answers.explained import Answer, scored_part
+from apportion.answers.visible import reasoning_end
 from apportion.prompts.sentences import sentences
 from apportion.schema.result import ClaimKind
 
@@ -39,6 +40,9 @@ def _sentences(answer: Answer, language: str) -> list[Claim]:
     if calls := answer.get("calls"):
         before, opening = text[: calls[0]["name"][0]], answer.get("call_opening", "")
         end = len(before) - len(opening) if before.endswith(opening) else before.rfind("\n") + 1
+        # The model's markup before a call claims nothing.
+        reply = reasoning_end(text)
+        end = min([end, *(at for at, _ in answer.get("markup", ()) if at >= reply)])
     found = [(start + first, start + last) for first, last in sentences(text[start:end], language)]
     # A rule or a fence claims nothing, unless it is all that the answer says.
     worded = [(first, last) for first, last in found if any(map(str.isalnum, text[first:last]))]

@@ -3,13 +3,12 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from apportion.answers.call_formats import NAME, sample_call, templated_calls
 from apportion.answers.calls import generated_calls, logged_calls, tool_names
 from apportion.answers.explained import Answer, Explained, part_to_score
 from apportion.backends.base import END_OF_TURN, Written
-from apportion.prompts.conversation import Conversation, Message, ToolCall
+from apportion.prompts.conversation import Conversation, Message
 from apportion.schema.config import Passage
-
-_MARK = "§"
 
 
 @dataclass(frozen=True)
@@ -31,16 +30,16 @@ class AnswerReader:
         start, end = (0, len(text)) if self.prompt.continuation else part_to_score(text, self.passages)
         answer["scored"] = [start, end]
         if tools := self._tools():
-            call = Message("assistant", "", tool_calls=(ToolCall("", _MARK, "{}"),))
-            written = write(call)
-            opening = written.partition(_MARK)[0]
+            written = sample_call(write, {})
+            opening = written.partition(NAME)[0]
             answer["call_opening"] = opening.lstrip()
             if markup := _markup(written, len(opening) - len(opening.lstrip()), len(opening)):
                 answer["opening_markup"] = markup
             logged = self.logged
-            answer["calls"] = (
-                logged_calls(text, start, logged) if logged else generated_calls(text, start, tools)
-            )
+            calls = logged_calls(text, start, logged) if logged else generated_calls(text, start, tools)
+            if not (calls or logged or self.prompt.templating.before_0_3):
+                calls = templated_calls(text, start, tools, answer["call_opening"], write)
+            answer["calls"] = calls
         return answer
 
     def explained(self, answer: Answer) -> Explained:

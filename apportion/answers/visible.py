@@ -6,6 +6,8 @@ from typing import cast
 from apportion.prompts.conversation import Conversation
 from apportion.prompts.segmentation import Offsets, trim
 
+ONLY_REASONING = "its reasoning led to no reply; raise max_new_tokens, or the model's `reasoning_tokens`"
+
 _BLOCK = re.compile(
     r"\s*(?:<(think|thinking|thought|reasoning)>.*?</\1>|\[THINK\].*?\[/THINK\])", re.DOTALL | re.IGNORECASE
 )
@@ -22,6 +24,12 @@ def visible(text: str) -> Offsets:
     """Without leading reasoning and outer whitespace. An answer that is only reasoning keeps it."""
     start = reasoning_end(text)
     return trim(text, start if text[start:].strip() else 0, len(text))
+
+
+def only_reasoning(text: str) -> bool:
+    """It reasons, and has not stopped or says nothing afterwards."""
+    end = reasoning_end(text)
+    return bool(around_tags(text[end:])[0] or (end and not text[end:].strip()))
 
 
 def has_text_beside_calls(conversation: Conversation) -> bool:

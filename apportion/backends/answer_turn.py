@@ -15,6 +15,7 @@ from apportion.prompts.plain import plain_answer
 
 _TEXT, _NAME, _REASONING = "§text§", "§name§", "§reasoning§"
 _CALL = (ToolCall("call_1", _NAME, "{}"),)
+_CALL_WITH_ARGUMENT = (ToolCall("call_1", _NAME, '{"key": "value"}'),)
 _OPEN_TAG = re.compile(r"(<think>|\[THINK\])\s*\Z")
 
 
@@ -44,13 +45,22 @@ class AnswerTurn:
         before, _, after = self._turn(Message("assistant", _TEXT, tool_calls=_CALL)).partition(_TEXT)
         self._before_both = before if _NAME in after else self._before_text
 
-        thought = self._turn(Message("assistant", f"<think>{_REASONING}</think>{_TEXT}"))
-        before, _, after = thought.partition(_REASONING)
+        thought = Message("assistant", f"<think>{_REASONING}</think>{_TEXT}")
+        before, shown, after = self._turn(thought).partition(_REASONING)
+        if template.reasons_apart and opening and not shown:
+            # Some templates keep reasoning only before a call.
+            turn = self._turn(thought._replace(tool_calls=_CALL)).partition(opening)[0]
+            before, _, after = turn.partition(_REASONING)
+        self._may_reason = before.startswith(self.opened)
         self._before_reasoning = before[self._shared(before, self.opened) :]
-        self._after_reasoning = after.partition(_TEXT)[0].strip() if template.reasons_apart else ""
-        call = self._call_text(Message("assistant", "", tool_calls=_CALL)) or ""
-        self.markup = frozenset(control.findall(call + self._before_reasoning + self._after_reasoning))
+        self._text_header = self._before_text[self._shared(self._before_text, self.opened) :]
+        to_text = after.partition(_TEXT)[0].strip() if template.reasons_apart else ""
+        self._after_reasoning = to_text.removesuffix(self._text_header) or to_text
+        call = self._call_text(Message("assistant", "", tool_calls=_CALL_WITH_ARGUMENT)) or ""
+        self.markup = frozenset(control.findall(call + self._before_reasoning + to_text))
         """The control tokens that the model writes within its turn."""
+        self.open_tag = tag[0] if (tag := _OPEN_TAG.search(self.opened)) else ""
+        """Set where the prompt itself opens the reasoning."""
 
     def lead(self, answer: str) -> str:
         """What stands before this answer, in place of `opened`."""
@@ -60,7 +70,11 @@ class AnswerTurn:
         if closing:
             return self.opened
         if call := self._call.search(answer):
-            return self._before_both if call.start() else self._before_call
+            if not call.start():
+                return self._before_call
+            # A generated call may have a header of its own, in place of a text's.
+            header = self._control.match(self._text_header)
+            return self.opened if header and answer.startswith(header[0]) else self._before_both
         return self._before_text
 
     def write(self, message: Message) -> str:
@@ -82,13 +96,16 @@ class AnswerTurn:
 
     def as_logged(self, generated: str) -> str:
         """What the model wrote after `opened`, as a log would hold it: any reasoning first, in tags."""
-        if self._after_reasoning and self._after_reasoning in generated:
-            reasoning, _, text = generated.partition(self._after_reasoning)
-            reasoning = reasoning.removeprefix(self._before_reasoning)
-            return f"<think>\n{reasoning.strip()}\n</think>\n\n{text.lstrip()}"
-        if left_open := _OPEN_TAG.search(self.opened):
-            return left_open[0] + generated
-        return generated.removeprefix(self._before_text[self._shared(self._before_text, self.opened) :])
+        if self._after_reasoning:
+            reasoning, ended, text = generated.partition(self._after_reasoning)
+            tagged = f"<think>\n{reasoning.removeprefix(self._before_reasoning).strip()}"
+            # The header of what follows the reasoning may be unfinished too.
+            text = "" if self._text_header.startswith(text) else text.removeprefix(self._text_header)
+            if ended:
+                return f"{tagged}\n</think>\n\n{text.lstrip()}"
+            if self._may_reason and generated.startswith(self._before_reasoning):
+                return tagged
+        return self.open_tag + generated if self.open_tag else generated.removeprefix(self._text_header)
 
     def _with_calls(self, message: Message) -> str:
         """Where the template shows only one call, or no text before it, the parts follow one another."""

@@ -95,8 +95,9 @@ class ApiBackend(GeneratingModel):
     ) -> Stream[Generation]:
         async def generate_one(prompt: Conversation, caller: Caller) -> Generation:
             write = plain_answer if prompt.templating.before_0_3 else partial(self.write, prompt)
+            open_tag = self._tokenizer.open_tag(prompt) if self._tokenizer and prompt.wants_reply else ""
             try:
-                read = partial(generation_of, write=write)
+                read = partial(generation_of, write=write, open_tag=open_tag)
                 return await self._complete(caller, prompt, max_new_tokens, read, logprobs)
             except ServerError as error:
                 if refusal := refusal_in(error):

@@ -59,7 +59,7 @@ class Generation:
     logprobs: list[float] | None = None
     """Of each generated token, when asked for. An answer that ends at once holds its end-of-turn token's."""
     refusal: str | None = None
-    """Why the server gave no ordinary answer, if it did not."""
+    """Why the model gave no ordinary answer, if it did not."""
     cut_off: bool = False
     """The token limit ended the answer, not the model."""
 

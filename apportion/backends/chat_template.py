@@ -141,10 +141,26 @@ class ChatTemplate:
     def _run(
         self, messages: list[Json], open_turn: bool, tools: Any = None, kwargs: Json | None = None
     ) -> str:
+        messages = [one | {"content": self._content(one["content"])} for one in messages]
         given = {key: value for key, value in (kwargs or {}).items() if key not in self._template.globals}
         return self._template.render(
             {"documents": None} | given, messages=messages, tools=tools, add_generation_prompt=open_turn
         )
+
+    def _content(self, text: str | None) -> str | list[Json] | None:
+        return [text_part(text)] if text is not None and self._needs_parts else text
+
+    @cached_property
+    def _needs_parts(self) -> bool:
+        """Some templates for images show a text only as one of a list of parts."""
+
+        def shows(content: str | list[Json]) -> bool:
+            with suppress(*REJECTIONS):
+                messages = [{"role": "user", "content": content}]
+                return QUESTION.content in self._template.render(messages=messages)
+            return False
+
+        return not shows(QUESTION.content) and shows([text_part(QUESTION.content)])
 
     @cached_property
     def _form(self) -> Form:
@@ -165,6 +181,10 @@ class ChatTemplate:
         if reads_tags or "§2§" not in marks(answer(apart, thought)) | marks(answer(apart, thought, call)):
             return form
         return apart._replace(apart_beside_both="§2§" in marks(answer(apart, thought, call)))
+
+
+def text_part(text: str) -> Json:
+    return {"type": "text", "text": text}
 
 
 def probe_of(conversation: Conversation) -> Conversation:

@@ -35,16 +35,19 @@ class ChatTokenizer:
     """
 
     template_class = ChatTemplate
+    prefers_processor = False
+    """Whether the processor's template comes before the tokenizer's own."""
 
     def __init__(self, model_id: str, revision: str = "main") -> None:
         self._load(read_tokenizer(model_id, revision))
 
     def _load(self, files: TokenizerFiles) -> None:
         self.commit = files.commit
-        self._template, self._tool_template = (
+        self._own_template, self._tool_template, of_processor = (
             self.template_class(source, files.token_names) if source else None
-            for source in (files.template, files.tool_template)
+            for source in (files.template, files.tool_template, files.processor_template)
         )
+        self._template = (self.prefers_processor and of_processor) or self._own_template or of_processor
         self._turn_of = lru_cache(maxsize=16)(
             lambda template, probe: AnswerTurn(template, probe, self._escape, self._control)
         )
@@ -52,9 +55,7 @@ class ChatTokenizer:
         self._load_aliased(files.definition)
         end = self._controls.get(files.token_names.get("eos_token", ""))
         self.end_id: int | None = end["id"] if end else None
-        # Not always the end of text: Gemma's turns close with a token of their own.
-        closing = self._control.search(self._template.around_answer()[1]) if self._template else None
-        self._turn_end = closing[0] if closing else "\n"
+        self._turn_end, self._own_turn_end = map(self._closing_token, (self._template, self._own_template))
 
     def render(self, conversation: Conversation) -> str:
         """The prompt as text, up to where the answer starts. Text cannot mark control tokens: prefer ids."""
@@ -125,13 +126,14 @@ class ChatTokenizer:
         """The answer's own tokens. It has an end-of-turn token only for a final `END_OF_TURN`."""
         if isinstance(answer, Written):
             return self._in_turn(self._leads(answer)[1], answer)[1]
-        if answer.endswith(END_OF_TURN) and (end := self._controls.get(self._turn_end)):
+        if answer.endswith(END_OF_TURN) and (end := self._controls.get(self._own_turn_end)):
             return [*self.answer_ids(answer[:-1]), end["id"]]
         return self._real([token for token, *_ in self._tokens(self.spell(answer))])
 
     def spell(self, answer: str) -> str:
         """The answer for a server that takes text."""
-        return answer[:-1] + self._turn_end if answer.endswith(END_OF_TURN) else answer
+        turn_end = self._turn_end if isinstance(answer, Written) else self._own_turn_end
+        return answer[:-1] + turn_end if answer.endswith(END_OF_TURN) else answer
 
     def answer_offsets(self, answer: str) -> list[int]:
         """The code point at which each of `answer_ids` starts."""
@@ -141,7 +143,7 @@ class ChatTokenizer:
 
     def answer_text(self, answer: Message) -> str:
         """A logged assistant message as 0.2.0 scored it."""
-        return self._template.answer(answer) if self._template else plain_answer(answer)
+        return self._own_template.answer(answer) if self._own_template else plain_answer(answer)
 
     def generated(self, ids: Sequence[int], prompt: Conversation) -> str:
         """The answer that these tokens are to the prompt, with the markup of its calls and its reasoning."""
@@ -156,6 +158,10 @@ class ChatTokenizer:
             return content if content in turn.markup or not self._controls[content]["special"] else ""
 
         return turn.as_logged(self._aliases.sub(shown, text))
+
+    def open_tag(self, prompt: Conversation) -> str:
+        """The tag with which the prompt opens the model's reasoning, if it does."""
+        return turn.open_tag if (turn := self._turn(prompt)) else ""
 
     def decode(self, ids: Sequence[int], continuation: bool = False) -> str:
         """Generated tokens as text, without the special ones. A continuation keeps its first space."""
@@ -177,8 +183,14 @@ class ChatTokenizer:
     def _template_for(self, conversation: Conversation) -> ChatTemplate | None:
         if conversation.continuation:
             return None
-        with_tools = conversation.tools and not conversation.templating.before_0_3
-        return (with_tools and self._tool_template) or self._template
+        if conversation.templating.before_0_3:
+            return self._own_template
+        return (conversation.tools and self._tool_template) or self._template
+
+    def _closing_token(self, template: ChatTemplate | None) -> str:
+        """Not always the end of text: Gemma's turns close with a token of their own."""
+        closing = self._control.search(template.around_answer()[1]) if template else None
+        return closing[0] if closing else "\n"
 
     def _turn(self, prompt: Conversation) -> AnswerTurn | None:
         template = self._template_for(prompt)

@@ -1,6 +1,7 @@
 """How an operator declares a model. Only declarations hold hosts, paths and secrets."""
 
 import os
+from contextlib import suppress
 from importlib import import_module
 from typing import Any, ClassVar, Literal, Self
 
@@ -17,11 +18,13 @@ from apportion.backends.architectures import (
     architecture_of,
     read_config,
 )
+from apportion.backends.tokenizer_files import may_reason
 from apportion.bill.tariff import Tariff
 from apportion.errors import BackendError
 from apportion.media.files import MediaKind
 
 DEFAULT_MODEL_ID = "HuggingFaceTB/SmolLM2-135M-Instruct"
+REASONING_TOKENS = 4096
 Shape = Literal["conversation", "rows", "table"]
 Datatype = Literal["FP32", "FP64", "INT32", "INT64"]
 _OWN_ROUTES: dict[str | None, str] = {
@@ -168,6 +171,9 @@ class TransformersModel(TemplatedModel):
     revision: str = "main"
     dtype: Literal["float32", "bfloat16", "float16"] = "float32"
     device: str = "auto"
+    reasoning_tokens: int | None = Field(
+        None, ge=0, description="Allowed for thinking, beyond max_new_tokens. Default: by the chat template."
+    )
 
     @property
     def own_config(self) -> ModelConfig | None:
@@ -197,6 +203,16 @@ class TransformersModel(TemplatedModel):
     def head(self) -> Head | None:
         config = self.own_config
         return head_of(config) if config and architecture_of(config) is CLASSIFIER else None
+
+    @property
+    def thinking_tokens(self) -> int:
+        if self.reasoning_tokens is not None:
+            return self.reasoning_tokens
+        # Perhaps only the workers can reach the model.
+        with suppress(OSError, ValueError):
+            if self.own_config and may_reason(self.model_id, self.revision):
+                return REASONING_TOKENS
+        return 0
 
     @property
     def tokenizer_source(self) -> tuple[str, str] | None:
@@ -271,7 +287,9 @@ class ApiModel(RemoteModel, TemplatedModel):
     tokenizer: str | None = Field(None, description="For scoring and prices: a Hugging Face id or a folder.")
     tokenizer_revision: str = "main"
     reasoning: bool = Field(False, description="Thinks before it answers, and gives no logprobs.")
-    reasoning_tokens: int = Field(4096, ge=0, description="Allowed for thinking, beyond max_new_tokens.")
+    reasoning_tokens: int = Field(
+        REASONING_TOKENS, ge=0, description="Allowed for thinking, beyond max_new_tokens."
+    )
     empty_placeholder: str | None = Field(None, description="Stands in for an emptied message.")
     check_context: bool = Field(True, description="Spend two calls to find out if a long prompt is cut.")
     extra_body: dict[str, JsonValue] = {}

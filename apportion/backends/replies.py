@@ -6,6 +6,7 @@ from typing import Any
 
 from apportion.backends.base import Generation
 from apportion.backends.http import Json
+from apportion.backends.message_forms import REASONING_KEYS
 from apportion.backends.server_errors import ServerError
 from apportion.errors import BackendError
 from apportion.prompts.conversation import Message, ToolCall
@@ -36,8 +37,13 @@ def ending_of(choice: Json) -> str:
     return ending
 
 
-def generation_of(reply: Json, write: Callable[[Message], str] = plain_answer) -> Generation:
-    """From the chat route or the completions route. `write` gives the text of a message with calls."""
+def generation_of(
+    reply: Json, write: Callable[[Message], str] = plain_answer, open_tag: str = ""
+) -> Generation:
+    """From the chat route or the completions route. `write` gives the text of a message with calls.
+
+    `open_tag` is that with which the chat template opens the reasoning, which a server may leave in the text.
+    """
     choice = reply["choices"][0]
     ending = ending_of(choice)
     # The completions route sends `text`, and a filtered choice may hold neither.
@@ -50,6 +56,8 @@ def generation_of(reply: Json, write: Callable[[Message], str] = plain_answer) -
         for call in message.get("tool_calls") or ()
     )
     text = content or declined or ""
+    if text and ending in _CUT_OFF and not (calls or any(map(message.get, REASONING_KEYS))):
+        text = open_tag + text
     text = _whole(str(write(Message("assistant", text, tool_calls=calls))) if calls else text)
     refusal = None
     if declined:

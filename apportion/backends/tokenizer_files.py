@@ -1,6 +1,9 @@
 """Read a Hugging Face tokenizer's files as transformers does."""
 
 import json
+import re
+from functools import cache
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from apportion.backends.model_files import fetch
@@ -15,6 +18,9 @@ FILES = [
     # A processor's template, as transformers used to save it.
     "chat_template.json",
 ]
+_HANDLES_REASONING = re.compile(
+    r"<think>|</think>|\[THINK\]|\b(reasoning_content|enable_thinking)\b|[.'\"]thinking\b"
+)
 
 
 class TokenizerFiles(NamedTuple):
@@ -27,22 +33,40 @@ class TokenizerFiles(NamedTuple):
     """For conversations with tools, where the model has one of its own for those."""
     token_names: dict[str, str]
     """`eos_token` and its like."""
+    processor_template: str | None = None
+    """Where the model's processor has one of its own."""
 
 
 def read_tokenizer(model_id: str, revision: str) -> TokenizerFiles:
     folder, commit = fetch(model_id, revision, FILES)
-    definition, settings, special_tokens, template, tool_template, of_processor = (
-        path.read_text("utf-8") if path.exists() else "" for path in map(folder.joinpath, FILES)
-    )
-    if not definition:
+    if not (definition := _text(folder / FILES[0])):
         raise BackendError(f"{model_id} has no tokenizer.json. Save one with `save_pretrained`.")
+    config, template, tool_template, of_processor = _read_settings(folder)
+    loaded = _as_loaded(json.loads(definition), config)
+    return TokenizerFiles(commit, loaded, template, tool_template, _token_names(config), of_processor)
+
+
+@cache
+def may_reason(model_id: str, revision: str) -> bool:
+    """Whether the model's chat template provides for reasoning."""
+    _, *templates = _read_settings(fetch(model_id, revision, FILES[1:])[0])
+    return any(_HANDLES_REASONING.search(str(one)) for one in templates if one)
+
+
+def _read_settings(folder: Path) -> tuple[dict[str, Any], str | None, str | None, str | None]:
+    """The tokenizer's config, its template, that for tools, and the processor's."""
+    settings, special_tokens, template, tool_template, processor = (_text(folder / one) for one in FILES[1:])
     config = json.loads(special_tokens or "{}") | json.loads(settings or "{}")
-    source = template or (config | json.loads(of_processor or "{}")).get("chat_template")
+    source = template or config.get("chat_template")
     if isinstance(source, list):
         named = {entry["name"]: entry["template"] for entry in source}
         source, tool_template = named["default"], tool_template or named.get("tool_use", "")
-    loaded = _as_loaded(json.loads(definition), config)
-    return TokenizerFiles(commit, loaded, source, tool_template or None, _token_names(config))
+    of_processor = None if template else json.loads(processor or "{}").get("chat_template")
+    return config, source, tool_template or None, of_processor
+
+
+def _text(path: Path) -> str:
+    return path.read_text("utf-8") if path.exists() else ""
 
 
 def _as_loaded(definition: dict[str, Any], config: dict[str, Any]) -> dict[str, Any]:

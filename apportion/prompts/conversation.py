@@ -116,6 +116,8 @@ class Templating(NamedTuple):
     """Some coalition has a message with both."""
     before_0_3: bool = False
     """The job keeps the prompts of an earlier release."""
+    verbatim: bool = False
+    """An answer's reasoning is explained with it."""
 
 
 class Conversation(NamedTuple):
@@ -129,6 +131,11 @@ class Conversation(NamedTuple):
     @property
     def media(self) -> list[Medium]:
         return [medium for message in self.messages for medium in message.media]
+
+    @property
+    def wants_reply(self) -> bool:
+        """Whether reasoning alone is no answer to it."""
+        return not (self.continuation or self.templating.before_0_3 or self.templating.verbatim)
 
     def digest(self) -> bytes:
         """Equal for equal prompts. Stored ledgers of `mock` follow from it, so its form is fixed."""

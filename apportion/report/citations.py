@@ -9,6 +9,7 @@ from apportion.answers.claims import Claim
 from apportion.answers.explained import scored_part
 from apportion.answers.sources import reasons_to_call, sources
 from apportion.answers.support import Logprobs, Verdict, judge
+from apportion.answers.visible import ONLY_REASONING
 from apportion.games.checkpoints import checkpoint
 from apportion.games.driver import anchor_keys
 from apportion.games.estimator import Estimate
@@ -110,6 +111,10 @@ def answer_notes(ledger: Ledger) -> list[str]:
             )
         if answer["text"][: scored_part(answer)[0]].strip():
             notes.append("The answer's reasoning is left out. The values explain the part that follows it.")
+    if count := sum(output.get("refusal") == ONLY_REASONING for output in ledger.outputs.values()):
+        notes.append(
+            f"In {count} coalitions the reasoning led to no reply. They count as refused, with no text."
+        )
     if any(claim.get("joined") for claim in ledger.get(facts.CLAIMS) or ()):
         notes.append("Neighbouring claims share a citation. With fewer players each would have its own.")
     return notes

@@ -223,7 +223,10 @@ class ConversationSubject(Subject):
             return prompt._replace(templating=Templating(before_0_3=True))
         given = self.declaration.template_kwargs | json.loads(prompt.templating.kwargs)
         kwargs = json.dumps(given, ensure_ascii=False)
-        return prompt._replace(templating=Templating(kwargs, has_text_beside_calls(prompt)))
+        verbatim = self.config.explanation.verbatim
+        return prompt._replace(
+            templating=Templating(kwargs, has_text_beside_calls(prompt), verbatim=verbatim)
+        )
 
     def _prompt_tokens(self, prompt: Conversation) -> float:
         texts = [prompt.tools or "", *map(plain_answer, prompt.messages)]

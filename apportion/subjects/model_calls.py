@@ -1,9 +1,11 @@
 """Asks a language model for whatever a value function needs of each prompt."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Protocol, cast
 
 from apportion import facts
+from apportion.answers.visible import ONLY_REASONING, only_reasoning
 from apportion.backends.base import Generation, LanguageModel, Scores, Stream
 from apportion.backends.declarations import Ability
 from apportion.errors import BackendError
@@ -101,17 +103,25 @@ class ModelCalls:
         model = self._evaluator.model
         logprobs = Ability.GENERATE_LOGPROBS in needs
         limit = self._generation.max_new_tokens or 0
-        for chunk in model.generate(prompts, limit, logprobs=logprobs, draft=draft):
+        for generated in model.generate(prompts, limit, logprobs=logprobs, draft=draft):
+            chunk = [(index, self._replied(one)) for index, one in generated]
             faults = {index: fault for index, one in chunk if (fault := self._fault(one, logprobs))}
             yield [(index, _generated(one, logprobs)) for index, one in chunk if index not in faults]
             if faults:
                 raise BackendError(faults[min(faults)])
 
+    def _replied(self, generation: Generation) -> Generation:
+        if self._full_prompt.wants_reply and only_reasoning(generation.text):
+            return replace(generation, text="", logprobs=None, refusal=ONLY_REASONING)
+        return generation
+
     def _fault(self, generation: Generation, logprobs: bool) -> str | None:
         if generation.refusal is not None and self._generation.on_refusal == "fail":
             remedy = 'to value such replies by their text, set config.generation.on_refusal to "compare"'
-            return f"the server gave a coalition no answer ({generation.refusal}); {remedy}"
+            return f"the model gave a coalition no answer ({generation.refusal}); {remedy}"
         if logprobs and not generation.logprobs:
+            if generation.refusal == ONLY_REASONING:
+                return f"a coalition has no answer to rate ({ONLY_REASONING})"
             return "the server sent no log-probabilities with an answer; choose another value_fn"
         return None
 

@@ -52,6 +52,13 @@ TEMPLATES = {
         "{% for k, v in c.function.arguments | items %} {{ k }}:<|q|>{{ v }}<|q|>{% endfor %}"
         "</tool_call>{% endfor %}{{ m.content }}{{ '<|call|>' if m.tool_calls else '<|stop|>' }}"
     ),
+    "thinking only before calls": _turns(
+        "{% if m.thinking and m.tool_calls %}<|to|>{{ m.thinking }}<|say|>{% endif %}"
+        "{% for c in m.tool_calls %}<tool_call>{{ c.function.name }}("
+        "{% for k, v in c.function.arguments | items %}{{ ',' if not loop.first }}{{ k }}:"
+        "{{ '<|q|>' + v + '<|q|>' if v is string else v | string | replace(\"'\", '') | replace(' ', '') }}"
+        "{% endfor %})</tool_call>{% endfor %}{{ m.content }}<|stop|>"
+    ),
     "a name first": _turns(
         "{% for c in m.tool_calls %}{{ c.function.name }}<|say|>{{ c.function.arguments | tojson }}"
         "{% else %}all<|say|>{{ m.content }}{% endfor %}<|stop|>"

@@ -1,7 +1,8 @@
 """An answer is scored where the template writes it in the finished conversation."""
 
 import json
-from functools import cache
+import re
+from functools import cache, partial
 from itertools import chain
 
 import numpy as np
@@ -10,10 +11,12 @@ import torch
 import transformers
 
 from apportion import Catalog, RequestError, explain
+from apportion.answers.claims import find_claims
 from apportion.answers.reading import AnswerReader
-from apportion.backends.base import Written
+from apportion.backends.base import END_OF_TURN, Written
 from apportion.backends.chat_tokenizer import ChatTokenizer
 from apportion.backends.echo import scored_ids
+from apportion.backends.local.picture_prompts import PictureTokenizer
 from apportion.backends.marks import mark
 from apportion.explain import run
 from apportion.games.ledger import Ledger
@@ -294,3 +297,59 @@ def test_match_finds_a_call_in_the_format_of_the_models_template(saved, name):
     with serving(respond) as server:
         catalog = declared(server, scoring="token_ids", tokenizer=saved(name)[2])
         assert explain(body, catalog).values == pytest.approx([0, 1])
+
+
+@pytest.mark.parametrize("name", [name for name in TEMPLATES if name != "a name first"])
+def test_a_generated_call_is_cited_by_its_name_and_arguments(saved, name):
+    _, tokenizer, _ = saved(name)
+    prompt = Conversation((QUESTION,), json.dumps(TOOLS))
+    calls = (
+        ToolCall("1", "get", '{"city": "Oslo, or get {", "days": 3}'),
+        ToolCall("2", "put", '{"at": {"x": 1, "y": 2}, "to": "me"}'),
+    )
+    logged = tokenizer.write(prompt, CALL._replace(tool_calls=calls))
+    generated = tokenizer.generated(tokenizer.answer_ids(logged), prompt).removeprefix("<think>\n")
+    assert generated.strip() == logged
+    *cited, nested, last = claims_of(tokenizer, prompt, generated)
+    assert cited == [(None, "get"), ("city", "Oslo, or get {"), ("days", "3"), (None, "put")]
+    assert (nested[0], re.sub("[\"' ]", "", nested[1]), last) == ("at", "{x:1,y:2}", ("to", "me"))
+
+
+def claims_of(tokenizer, prompt, generated):
+    write = partial(tokenizer.write, prompt)
+    answer = AnswerReader(prompt, None, [], verbatim=False).read(write(generated), write)
+    claims = find_claims(answer, "en", 100)
+    return [(one.get("argument"), answer["text"][one["start"] : one["end"]]) for one in claims]
+
+
+def test_a_generated_call_may_start_with_its_name(saved):
+    prompt, call = Conversation((QUESTION,), json.dumps(TOOLS)), 'get<|say|>{"city": "Oslo"}'
+    assert claims_of(saved("a name first")[1], prompt, call) == [(None, "get"), ("city", "Oslo")]
+
+
+def test_a_generated_call_may_follow_reasoning_under_a_header_of_its_own(saved):
+    reference, tokenizer, _ = saved("channels")
+    prompt, call = Conversation((QUESTION,), json.dumps(TOOLS)), '<|to|>tool use=get<|say|>{"city": "Oslo"}'
+    written = reference.encode(f"<|to|>self<|say|>Hm.<|stop|><|go|>assistant{call}")
+    assert tokenizer.generated(written, prompt) == THOUGHT + call
+    assert claims_of(tokenizer, prompt, THOUGHT + call) == [(None, "get"), ("city", "Oslo")]
+    before, own = scored_ids(tokenizer, prompt, tokenizer.write(prompt, call))
+    assert (before, own) == (tokenizer.prompt_ids([prompt])[0], reference.encode(call))
+
+
+@pytest.mark.parametrize("own", [None, "{{ messages[0].content }}?"])
+def test_a_processors_template_serves_only_new_jobs_and_only_where_the_tokenizer_has_none(tmp_path, own):
+    small_tokenizer(own).save_pretrained(tmp_path)
+    if own:
+        (tmp_path / "chat_template.jinja").unlink()
+        settings = json.loads((config := tmp_path / "tokenizer_config.json").read_text())
+        config.write_text(json.dumps(settings | {"chat_template": own}))
+    parts = "{% for m in messages %}{% for p in m.content %}{{ p.text }}{% endfor %}<|stop|>{% endfor %}"
+    (tmp_path / "chat_template.json").write_text(json.dumps({"chat_template": parts}))
+    tokenizer, prompt = ChatTokenizer(str(tmp_path)), Conversation((Message("user", "Hi"),))
+    earlier = prompt._replace(templating=Templating(before_0_3=True))
+    assert tokenizer.render(prompt) == ("Hi?" if own else "Hi<|stop|>")
+    assert tokenizer.render(earlier) == ("Hi?" if own else "User:\nHi\n\nAssistant:\n")
+    assert tokenizer.spell("Yes" + END_OF_TURN) == "Yes\n"
+    for_images = PictureTokenizer(str(tmp_path))
+    assert [for_images.render(one) for one in (prompt, earlier)] == ["Hi<|stop|>", tokenizer.render(earlier)]

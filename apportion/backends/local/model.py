@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
@@ -19,6 +20,7 @@ from apportion.backends.local.openings import opening_lengths
 from apportion.backends.local.pacing import paced
 from apportion.backends.local.plain_runner import PlainRunner
 from apportion.backends.local.runner import Decoding, Runner, Working
+from apportion.backends.local.thinking import Thinking
 from apportion.backends.local.tuning import Tuning, tuning_for
 from apportion.backends.marks import FIXED
 from apportion.backends.placement import Placement
@@ -64,6 +66,7 @@ class RunnerModel(Generic[Tokenizer]):
         self._tokenizer, self._runner, self._context = tokenizer, runner, context_length(model)
         ends = np.ravel([model.generation_config.eos_token_id]).tolist()
         self._stops = frozenset(token for token in (*ends, tokenizer.end_id) if token is not None)
+        self._thinking_tokens = 0
         self._usage = Counter(prompt_tokens=0, completion_tokens=0)
         self._description = description(declaration, tokenizer.commit, model) | how
 
@@ -111,16 +114,26 @@ class RunnerModel(Generic[Tokenizer]):
             return
         ids = yield from self._tokenize(prompts, max_new_tokens)
         decoding = Decoding(max_new_tokens, self._stops, logprobs, self._tokenizer.answer_ids(draft or ""))
-        for chunk in paced(self._runner_for(prompts).complete(ids, decoding)):
+        runner, thinking = self._runner_for(prompts), self._thinking(prompts[0])
+        completions = thinking.complete(runner, ids, decoding) if thinking else runner.complete(ids, decoding)
+        for chunk in paced(completions):
             generations = []
             for number, completion in chunk:
                 self._usage.update(prompt_tokens=len(ids[number]), completion_tokens=len(completion.tokens))
                 tokens = [token for token in completion.tokens if token not in self._stops]
-                kept = completion.logprobs[: max(1, len(tokens))] if logprobs else None
+                start = thinking.reply_start(tokens) if thinking and logprobs else 0
+                kept = completion.logprobs[start : max(1, len(tokens))] if logprobs else None
                 cut_off = len(tokens) == len(completion.tokens)
                 text = self._tokenizer.generated(tokens, prompts[number])
                 generations.append((number, Generation(text, kept, cut_off=cut_off)))
             yield generations
+
+    def _thinking(self, prompt: Conversation) -> Thinking | None:
+        if not (self._thinking_tokens and prompt.wants_reply):
+            return None
+        return Thinking(
+            partial(self._tokenizer.generated, prompt=prompt), self._thinking_tokens, self._context
+        )
 
     def _runner_for(self, prompts: Sequence[Conversation]) -> Runner:
         return self._runner
@@ -161,6 +174,9 @@ class LocalModel(RunnerModel[ChatTokenizer]):
         super().__init__(
             declaration, tokenizer, model, fast or PlainRunner(model), how | declaration.template_record
         )
+        self._thinking_tokens = declaration.thinking_tokens
+        if self._thinking_tokens:
+            self._description["reasoning_tokens"] = self._thinking_tokens
         # On either path and in the guide, a token is embedded once for each time that it is computed.
         self._usage["computed_tokens"] = 0
         model.get_input_embeddings().register_forward_pre_hook(

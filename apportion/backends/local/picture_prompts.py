@@ -1,11 +1,9 @@
 """Conversations with images as token ids. The template places each image, and the processor spells it."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from itertools import chain
-from typing import Any
 
-from apportion.backends.chat_template import QUESTION, REJECTIONS, ChatTemplate, Json
+from apportion.backends.chat_template import ChatTemplate, Json, text_part
 from apportion.backends.chat_tokenizer import ChatTokenizer
 from apportion.backends.local.pictures import ROWS, Pictures
 from apportion.backends.media_turns import media_in_user_turns
@@ -21,32 +19,19 @@ class _PartsTemplate(ChatTemplate):
             conversation = with_stand_ins(media_in_user_turns(conversation))
         return super().prompt(conversation, escape)
 
-    def _run(self, messages: list[Json], *others: Any, **named: Any) -> str:
-        return super()._run(
-            [one | {"content": self._content(one["content"])} for one in messages], *others, **named
-        )
-
     def _content(self, text: str | None) -> str | list[Json] | None:
-        pieces = STAND_IN.split(text or "")
-        if text is None or (len(pieces) == 1 and self._takes_strings):
-            return text
-        parts = [
-            {"type": "image"} if at % 2 else {"type": "text", "text": one} for at, one in enumerate(pieces)
+        if len(pieces := STAND_IN.split(text or "")) == 1:
+            return super()._content(text)
+        return [
+            {"type": "image"} if at % 2 else text_part(one) for at, one in enumerate(pieces) if at % 2 or one
         ]
-        return [part for part in parts if part.get("text") != ""] or parts
-
-    @cached_property
-    def _takes_strings(self) -> bool:
-        try:
-            return QUESTION.content in super()._run([QUESTION.as_openai()], open_turn=True)
-        except REJECTIONS:
-            return False
 
 
 class PictureTokenizer(ChatTokenizer):
     """A prompt's pictures must be encoded first, and held while its ids are in use."""
 
     template_class = _PartsTemplate
+    prefers_processor = True
 
     def show(self, pictures: Pictures, placeholder: int) -> None:
         self._pictures, self._placeholder = pictures, placeholder
