@@ -2,7 +2,8 @@
 
 import platform
 from functools import cache
-from importlib.metadata import version
+from importlib.metadata import distributions
+from itertools import islice
 from typing import Any
 
 from pydantic import BaseModel, Field
@@ -15,7 +16,7 @@ from apportion.schema.config import Backend
 from apportion.schema.result import AnswerSource, PlanSummary
 from apportion.schema.settings import Digest, without_free_text
 
-_LIBRARIES = ("apportion", "numpy", "scipy", "sentencex", "icu4py", "regex", "pyromark")
+_LIBRARIES = ("apportion", "numpy", "scipy", "sentencex", "icu4py", "regex", "pyromark", "pillow", "av")
 
 
 class ModelRecord(BaseModel):
@@ -85,7 +86,9 @@ def _record(described: dict[str, Any]) -> ModelRecord:
 
 @cache
 def _library_versions() -> dict[str, str]:
-    return {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES}
+    """The decoders of media are an extra, and may be missing."""
+    installed = {name: one.version for name in _LIBRARIES for one in islice(distributions(name=name), 1)}
+    return {"python": platform.python_version()} | installed
 
 
 def _signed_options(options: dict[str, Any], digest: Digest) -> dict[str, Any]:

@@ -26,7 +26,7 @@ class Architecture(NamedTuple):
     implementation: str = ""
     """`module:Class`, built from the declaration."""
     guides: bool = False
-    """Its frozen keys can stand in for it on a long prompt."""
+    """Coalitions share its keys, which can also be frozen to stand in for it on a long prompt."""
     problem: str | None = None
     """Why it cannot be explained."""
     senses: Senses = Senses()
@@ -52,6 +52,11 @@ IMAGE_TEXT = CAUSAL._replace(
 # Gemma 3 lets an image's tokens see later ones, and Qwen gives them positions in two dimensions.
 _IMAGES_LIKE_TEXT = ("idefics3", "smolvlm", "llava")
 
+# Signs of the plain path. Loading decides it, but a job's cost must be known before that.
+_ORDINARY_LAYERS = {"attention", "full_attention", "sliding_attention"}
+_OTHER_LAYERS = ("alibi", "attention_chunk_size", "kv_lora_rank", "lru_width", "mamba_d_state", "state_size")
+_OTHER_FAMILIES = ("bloom", "mpt", "nemotron_h", "rwkv")
+
 # By how the name of the model's class starts or ends.
 _READ_NO_TEXT = ("Vision", "Speech", "Whisper", "Moonshine", "Pix2Struct")
 _WITHOUT_A_DECODER = ("EncoderModel", "ForQuestionAnswering", "Classification", "Detection", "Segmentation")
@@ -66,6 +71,20 @@ _UNSUPPORTED = {
 def architecture_of(config: ModelConfig | None) -> Architecture:
     if config is None:
         return UNKNOWN
+    found = _by_class(config)
+    return found._replace(guides=False) if found.guides and _shares_no_keys(config) else found
+
+
+def _shares_no_keys(config: ModelConfig) -> bool:
+    text = config.get("text_config") or config
+    return (
+        not _ORDINARY_LAYERS.issuperset(text.get("layer_types") or ())
+        or any(map(text.get, _OTHER_LAYERS))
+        or text.get("model_type") in _OTHER_FAMILIES
+    )
+
+
+def _by_class(config: ModelConfig) -> Architecture:
     saved_as = (config.get("architectures") or [""])[0]
     if saved_as.endswith("ForSequenceClassification"):
         return CLASSIFIER

@@ -216,7 +216,7 @@ class TransformersModel(TemplatedModel):
 
     @property
     def tokenizer_source(self) -> tuple[str, str] | None:
-        return (self.model_id, self.revision) if self.architecture is CAUSAL else None
+        return (self.model_id, self.revision) if self.architecture.name == CAUSAL.name else None
 
     def offer(self) -> Offer:
         return super().offer().model_copy(update={"architecture": self.architecture.name})

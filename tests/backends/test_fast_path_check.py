@@ -5,6 +5,7 @@ import logging
 import pytest
 import torch
 
+from apportion.backends.architectures import architecture_of
 from apportion.backends.local.fast import fast_runner
 from apportion.backends.local.tuning import tuning_for
 from tests.backends.tiny_models import CONTEXT, EXPERTS, LLAMA, PLAIN, SHAPE, TREE, new_model
@@ -40,7 +41,9 @@ def refusal(caplog):
     ],
 )
 def test_weak_weights_and_half_precision_hide_nothing(refusal, kind, options, cause, dtype):
-    assert cause in refusal(new_model(kind, options).to(dtype))
+    model = new_model(kind, options).to(dtype)
+    assert cause in refusal(model)
+    assert not architecture_of(model.config.to_dict()).guides
 
 
 def test_attention_in_chunks_is_not_taken_for_a_window(refusal):
@@ -49,6 +52,7 @@ def test_attention_in_chunks_is_not_taken_for_a_window(refusal):
     )
     model.get_decoder = lambda: model.model
     assert "its mask" in refusal(model)
+    assert not architecture_of(model.config.to_dict()).guides
 
 
 def test_a_family_that_nobody_listed_is_served(refusal):

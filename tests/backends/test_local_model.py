@@ -9,6 +9,7 @@ import pytest
 import torch
 from scipy.spatial.distance import jensenshannon
 
+from apportion.backends.architectures import architecture_of
 from apportion.backends.declarations import TransformersModel
 from apportion.backends.local import pacing
 from apportion.backends.local.model import LocalModel
@@ -92,6 +93,7 @@ def check_generations(model, reference, prompts, max_new_tokens, draft=None):
 def test_every_kind_of_model_agrees_with_one_prompt_at_a_time(saved, name):
     model = saved(name).load(CRAMPED)
     assert model.describe()["path"] == ("prefix_tree" if name in TREE else "plain")
+    assert architecture_of(saved(name).reference.config.to_dict()).guides == (name in TREE)
     check_scores(model, saved(name).reference, coalitions(6), ANSWERS)
     check_generations(model, saved(name).reference, coalitions(6), 6)
 

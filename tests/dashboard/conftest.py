@@ -32,9 +32,9 @@ def visit(site, api):
     return lambda *scopes: Visitor(site).sign_in(site.key(*scopes, tenant=api.tenant))
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def browser():
-    """It finds no host by name. Playwright's event loop stays in this thread, so run others elsewhere."""
+    """It finds no host by name. Playwright's event loop holds this thread until the module ends."""
     if not (chromium := shutil.which("chromium")):
         pytest.skip("chromium is not on PATH")
     expect.set_options(timeout=60_000)

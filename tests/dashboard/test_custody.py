@@ -131,6 +131,23 @@ def test_one_job_is_erased_after_a_lapse_and_its_record_verifies(site, api, sign
     assert (name, signed["job_id"], signed["reason"]) == (f"{job}.erasure.json", job, "request")
 
 
+def test_a_study_is_paged_through_and_erased_from_its_page(site, api, signed_in):
+    study = api.post("/v1/studies", json=mock_study(3), headers={"Prefer": "wait=120"}).json()["id"]
+    members = {one["id"] for one in api.get(f"/v1/studies/{study}/jobs").json()["items"]}
+    site.finish(table_job(), api)
+    page = signed_in("erase", "manifests")
+    page.goto(f"/dashboard/studies/{study}?limit=2")
+    with page.expect_navigation():
+        page.locator("a[rel=next]").click()
+    assert page.locator("#jobs tbody tr").count() == 1
+    click(page, "Erase…")
+    assert (f"All that is left of the study {study}" in said(page), erased(api)) == (True, set())
+    click(page, "Erase 3 jobs", "button")
+    assert erased(api) == members
+    page.goto(f"/dashboard/studies/{study}")
+    assert "This study’s text was erased" in said(page)
+
+
 def test_a_customers_erasure_takes_what_it_said_and_no_more(site, api, signed_in):
     own, held = (site.finish(table_job(metadata={"customer": "c1"}), api)["id"] for _ in range(2))
     api.put(f"/v1/jobs/{held}/hold")

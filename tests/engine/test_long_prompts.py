@@ -254,6 +254,18 @@ def test_words_never_stand_in_for_a_guide_that_is_no_longer_declared(catalog):
             replay(without, Ledger(lines), 1)
 
 
+def test_a_model_that_shares_no_keys_pays_for_a_fixed_opening_out_of_its_passes(tmp_path):
+    save_model("hybrid", tmp_path)
+    system = {"role": "system", "content": "Be brief. " * 22}
+    settings = {"budget": {"passes": 8}, "players": "sentences", "roles": ["user"]}
+    body = chat(system, prose(6), ANSWER, backend={"kind": "transformers"}, **settings)
+    planned, ledger = plan(body, Catalog(models=[TransformersModel(model_id=str(tmp_path))])), Ledger()
+    result = run(planned, ledger)
+    prompts = planned.subject.game.renderer.render(unpack(list(ledger.payoffs), len(result.values)))
+    lengths = [sum(len(one.content) for one in prompt.messages) for prompt in prompts]
+    assert 5 < sum(lengths) / max(lengths) <= 8
+
+
 def test_a_model_that_only_generates_stays_within_its_passes():
     planned, ledger = plan(chat(prose(150), ANSWER)), Ledger()
     result = run(planned, ledger)

@@ -3,11 +3,13 @@
 from itertools import pairwise, product
 
 import numpy as np
+import PIL
 import pytest
 
 from apportion.explain import run
 from apportion.games.ledger import Ledger
 from apportion.media.pauses import pieces
+from apportion.provenance import provenance
 from apportion.verification import recompute
 from tests.backends.api_jobs import asking, declared, job, planned_job
 from tests.backends.fake_server import completion, serving
@@ -121,6 +123,7 @@ def test_a_server_names_the_image_and_then_its_region_and_the_record_verifies_wi
     assert max(zoom.values) == pytest.approx(1, abs=0.1)
     assert recompute(planned.summary(), ledger, result) == []
     assert [showing(BLUE, DISC, QUESTION)] in [body["messages"] for body in server.bodies]
+    assert provenance(planned.summary(), ledger, repr).libraries["pillow"] == PIL.__version__
 
 
 def test_a_server_hears_silence_for_an_absent_stretch():
