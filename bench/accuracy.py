@@ -1,12 +1,13 @@
 """Measure the default estimator's error, intervals and own time.
 
-    python -m bench.accuracy tables FOLDER [--plot FILE]   FOLDER/tables/*.npy beside FOLDER/peers.json
-    python -m bench.accuracy live FOLDER [NAME...]         the games of FOLDER/large.json, on the model
-    python -m bench.accuracy held_out FOLDER               the output of `accuracy_games`, beside our own
-    python -m bench.accuracy owen FOLDER                   Owen values of the tables, in random unions
+    python -m bench.accuracy tables [--plot FILE]          beside the errors that `accuracy_peers` wrote
+    python -m bench.accuracy live [NAME...]                the games of large.json, on the model
+    python -m bench.accuracy held_out --folder FOLDER      the output of `accuracy_games`, beside our own
+    python -m bench.accuracy owen                          Owen values of the tables, in random unions
     python -m bench.accuracy rare [--estimators NAME...]   coverage on games with a rare conjunction
     python -m bench.accuracy time
 
+The games are in bench/data/games, or in a --folder laid out like it.
 The error is sum((estimate - exact)^2) / sum(exact^2), averaged over seeds, then geometrically over games.
 """
 
@@ -24,12 +25,9 @@ from apportion.games.aggregators import OwenAggregator
 from apportion.games.estimators.exact import exact_values
 from bench.accuracy_games import CONVERSATIONS, MODEL, logprob_game
 from bench.accuracy_tasks import signed_confidence
+from bench.estimators_games import GAMES, geometric_mean, load_tables
 
 TEXT = ("words", "rag", "reply", "sentiment")
-
-
-def geometric_mean(numbers):
-    return float(np.exp(np.mean(np.log(np.maximum(numbers, 1e-12)))))
 
 
 def trials(game, truth, per_player, seeds, **settings):
@@ -57,8 +55,8 @@ def summary(games, per_player, seeds, **settings):
 
 def tables(options):
     peers, curves = json.loads((options.folder / "peers.json").read_text()), {}
-    stored = {path.stem: np.load(path) for path in sorted(options.folder.glob("tables/*.npy"))}
-    for family in TEXT if options.plot else sorted({name.split("-")[0] for name in stored}):
+    stored, cells = load_tables(options.folder), []
+    for family in sorted({name.split("-")[0] for name in stored}):
         names = [name for name in stored if name.startswith(family)]
         for per_player in (4, 8, 16, 32) if options.plot else (4, 16):
             rows = [peers[name][str(per_player)] for name in names]
@@ -68,8 +66,12 @@ def tables(options):
             error, coverage = summary([table_game(stored[name]) for name in names], per_player, options.seeds)
             gain = min(errors.values()) / error
             print(f"{family:10}{per_player:3}n  error {error:.5f}  gain {gain:.2f}  coverage {coverage:.2f}")
+            if per_player in (4, 16):
+                cells.append((gain, coverage))
             for name, one in {"auto": error, **errors}.items():
                 curves.setdefault(family, {}).setdefault(name, []).append((per_player, one))
+    gains, coverages = np.transpose(cells)
+    print(f"At 4n and 16n: gain {geometric_mean(gains):.2f}  coverage {coverages.mean():.2f}")
     if options.plot:
         plot(curves, options.plot)
 
@@ -139,12 +141,10 @@ def held_out(options):
 def owen(options):
     """Unions are runs of about four players. The baseline is the exact Shapley values."""
     games, rng = [], np.random.default_rng(0)
-    for path in sorted(options.folder.glob("tables/*.npy")):
-        if path.name.startswith(TEXT):
-            table = np.load(path).astype(float)
-            game, shapley = table_game(table)
-            unions = np.cumsum(rng.random(len(shapley)) < 0.25)
-            games.append((game, exact_values(table, OwenAggregator.of(unions)), unions, shapley))
+    for table in load_tables(options.folder).values():
+        game, shapley = table_game(table)
+        unions = np.cumsum(rng.random(len(shapley)) < 0.25)
+        games.append((game, exact_values(table, OwenAggregator.of(unions)), unions, shapley))
     gaps = [np.sum((shapley - truth) ** 2) / (truth @ truth) for _, truth, _, shapley in games]
     print(f"Shapley values differ by {geometric_mean(gaps):.4f}")
     for per_player in (4, 16):
@@ -206,8 +206,8 @@ if __name__ == "__main__":
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("command", choices=commands)
-    parser.add_argument("folder", nargs="?", type=Path)
     parser.add_argument("names", nargs="*")
+    parser.add_argument("--folder", type=Path, default=GAMES)
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--estimators", nargs="+", default=["auto"])
     parser.add_argument("--model", default=MODEL)

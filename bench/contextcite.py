@@ -27,7 +27,7 @@ with patch("nltk.download"):
     from context_cite import ContextCiter
     from context_cite.context_partitioner import BaseContextPartitioner
 
-OWN = [("questions", *one) for one in enumerate([1000] * 7 + [2000])]
+OWN = [("questions", *one) for one in enumerate([1000] * 7 + [1200, 1500, 2000, 2500, 4000])]
 PUBLIC = [
     ("hotpot", 8, 1000), ("wice", 5, 1000), ("squad_long", 4, 1000), ("hotpot", 33, 1000), ("wice", 18, 1000),
     ("squad_long", 16, 1000), ("hotpot", 45, 1100), ("wice", 27, 1200), ("squad_long", 23, 1300),
@@ -104,9 +104,9 @@ def main(folder, prompts, model_id):
         print(*map(line, ("Apportion", "ContextCite"), times[-1], figures[-1]), sep="\n", flush=True)
     ratios = np.divide(*np.transpose(times))
     print(f"Means. Our share of its time: {ratios.mean():.3f} ({ratios.min():.3f} to {ratios.max():.3f})")
-    print(
-        *map(line, ("Apportion", "ContextCite"), np.mean(times, axis=0), np.mean(figures, axis=0)), sep="\n"
-    )
+    # Values that are all zero have no LDS, and that prompt's is left out on both sides.
+    means = np.nanmean(np.where(np.isnan(figures).any(axis=1, keepdims=True), np.nan, figures), axis=0)
+    print(*map(line, ("Apportion", "ContextCite"), np.mean(times, axis=0), means), sep="\n")
 
 
 if __name__ == "__main__":

@@ -1,8 +1,8 @@
 """Time to equal accuracy: a default job over HTTP, against the best peer fed by one pass per coalition.
 
-python -m bench.equal_accuracy FOLDER [words rag]
+python -m bench.equal_accuracy [words rag]
 
-FOLDER holds conversations.json, tables/NAME.npy and peers.json (each peer's error by game and budget).
+The games are those of bench/data/games, with the peers' errors that `accuracy_peers` wrote.
 A peer's error is a power law in the budget between, and beyond, the budgets that it was measured at.
 Its own computing time is left out, which favours it.
 """
@@ -10,7 +10,6 @@ Its own computing time is left out, which favours it.
 import argparse
 import json
 import tempfile
-from pathlib import Path
 
 import numpy as np
 from scipy.interpolate import make_interp_spline
@@ -18,6 +17,7 @@ from scipy.stats import gmean
 
 import apportion
 from apportion.backends.declarations import DEFAULT_MODEL_ID
+from bench.estimators_games import GAMES
 from bench.fast_path import Baseline, timed
 from bench.jobs import CONFIG, request_for
 from bench.workloads import CHAT, Workload, paired_coalitions
@@ -64,11 +64,10 @@ def time_family(service, baseline, workloads):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
     parser.add_argument("families", nargs="*", default=["words", "rag"])
     options = parser.parse_args()
     conversations, peers = (
-        json.loads((options.folder / name).read_text()) for name in ("conversations.json", "peers.json")
+        json.loads((GAMES / name).read_text()) for name in ("conversations.json", "peers.json")
     )
     baseline = Baseline(DEFAULT_MODEL_ID, "cpu")
     with tempfile.TemporaryDirectory() as folder, Deployment(folder, CONFIG) as service:
@@ -81,7 +80,7 @@ def main():
                 if name.startswith(f"{family}-")
             }
             ours, per_player = np.transpose(list(time_family(service, baseline, games.values())))
-            tables = {name: np.load(options.folder / "tables" / f"{name}.npy") for name in games}
+            tables = {name: np.load(GAMES / "tables" / f"{name}.npy") for name in games}
             error = gmean(
                 [mean_error(tables[name].astype(float), len(games[name].players)) for name in games]
             )

@@ -1,6 +1,6 @@
 """Each estimator beside the same algorithm in shapiq or shap. See docs/estimators.md.
 
-errors GAMES: our error over the peer's, at equal distinct evaluations.
+errors [FOLDER]: our error over the peer's, at equal distinct evaluations.
 times: our own time over the peer's, without the game, at 100 players and 10,000 evaluations.
 """
 
@@ -15,7 +15,7 @@ import numpy as np
 from apportion import ShapleyAggregator
 from apportion.games.estimators.exact import exact_values
 from apportion.games.registry import estimators
-from bench.estimators_games import geometric_mean, load_tables, ours, players, trials
+from bench.estimators_games import GAMES, geometric_mean, load_tables, ours, players, trials
 from bench.estimators_peers import MATCHES
 
 
@@ -106,7 +106,7 @@ def main():
     parser.add_argument("--only", type=lambda names: names.split(","), help="estimators, separated by commas")
     commands = parser.add_subparsers(required=True)
     errors, times = commands.add_parser("errors"), commands.add_parser("times")
-    errors.add_argument("games", type=Path)
+    errors.add_argument("games", type=Path, nargs="?", default=GAMES)
     errors.add_argument("--per-player", type=int, nargs="+", default=[4, 16, 64])
     errors.add_argument("--seeds", type=int, default=16)
     errors.add_argument("--cache", type=Path, default=Path(tempfile.gettempdir()) / "apportion-peer-errors")

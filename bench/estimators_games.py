@@ -1,12 +1,15 @@
 """Games with known values, and an estimator's error on them."""
 
 from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 
 import apportion
 from apportion.games.aggregators import make_aggregator
 from apportion.games.estimators.exact import exact_values
+
+GAMES = Path(__file__).with_name("data") / "games"
 
 
 def load_tables(folder):

@@ -1,6 +1,6 @@
 """Time the transformers backend beside one forward pass, or one `generate`, for each coalition.
 
-python -m bench.fast_path score [chat rag]    also `generate`, `precision`, `memory` and `tables FOLDER`
+python -m bench.fast_path score [chat rag]    also `generate`, `precision`, `memory` and `tables`
 """
 
 import argparse
@@ -8,7 +8,6 @@ import json
 import resource
 import time
 from itertools import chain, groupby, pairwise
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -19,6 +18,7 @@ from apportion.backends.chat_tokenizer import ChatTokenizer
 from apportion.backends.declarations import TransformersModel
 from apportion.backends.local.model import LocalModel
 from apportion.backends.local.tree import shared_length
+from bench.estimators_games import GAMES
 from bench.workloads import CHAT, LONG, WORKLOADS, Workload, paired_coalitions
 
 
@@ -180,16 +180,16 @@ def memory(options):
 
 
 def tables(options):
-    """Compare with stored games: FOLDER holds conversations.json and tables/NAME.npy."""
-    model, folder = load(options), Path(options.names[0])
-    for name, game in json.loads((folder / "conversations.json").read_text()).items():
+    """Compare with the stored games."""
+    model = load(options)
+    for name, game in json.loads((GAMES / "conversations.json").read_text()).items():
         if name.startswith("words-"):
             workload = Workload(game["system"], game["players"], game["tail"], game["answer"])
             count = len(workload.players)
             coalitions = np.vstack(
                 [paired_coalitions(count, options.sample), [False] * count, [True] * count]
             )
-            expected = np.load(folder / "tables" / f"{name}.npy")[coalitions @ (1 << np.arange(count))]
+            expected = np.load(GAMES / "tables" / f"{name}.npy")[coalitions @ (1 << np.arange(count))]
             error = np.abs(payoffs(model, workload.prompts(coalitions), workload.answer) - expected).max()
             print(f"{name}: largest difference {error:.1e} on {len(coalitions)} coalitions")
 
@@ -198,7 +198,7 @@ if __name__ == "__main__":
     commands = {command.__name__: command for command in (score, generate, precision, memory, tables)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("command", choices=commands)
-    parser.add_argument("names", nargs="*", help="workloads, or the folder of tables")
+    parser.add_argument("names", nargs="*", help="workloads")
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--coalitions", type=int, default=256)

@@ -1,9 +1,9 @@
-"""Default jobs on long prompts, in passes. See bench/long_workloads.py for FOLDER.
+"""Default jobs on long prompts, in passes.
 
-python -m bench.long_prompts sizes FOLDER [TOKENS ...]    passes and memory, with a short answer
-python -m bench.long_prompts logs FILE ...                passes and sources; each file holds a `request`
-python -m bench.long_prompts overhead                     everything but the model, at 1,000 players
-python -m bench.long_prompts server FOLDER CONFIG [JOBS]  tokens sent to a server, and a planted source
+python -m bench.long_prompts sizes [TOKENS ...]      passes and memory, with a short answer
+python -m bench.long_prompts logs FILE ...           passes and sources; each file is a job's body
+python -m bench.long_prompts overhead                everything but the model, at 1,000 players
+python -m bench.long_prompts server CONFIG [JOBS]    tokens sent to a server, and a planted source
 """
 
 import json
@@ -24,7 +24,7 @@ from apportion.prompts.conversation import Conversation, Message
 from apportion.schema.parsing import parse
 from apportion.schema.request import Request
 from bench.jobs import request_for
-from bench.long_workloads import long_workload, one_pass, timed
+from bench.long_workloads import OWN_FOLDER, long_workload, one_pass, timed
 from bench.workloads import Workload
 
 # Each is a fact, a question, and the answer that only the fact gives.
@@ -95,11 +95,11 @@ def report(name, body):
     return result
 
 
-def sizes(folder, *lengths):
+def sizes(*lengths):
     apportion.explain(request_for(Workload("Be brief.", ["Hello."], "", "Hi.")))
     print(f"With the model loaded: {peak_gigabytes():.2f} GB")
-    for tokens in map(int, lengths or (4000, 7900)):
-        workload = long_workload(Path(folder), "squad_long", 2, tokens)
+    for tokens in map(int, lengths or (1000, 4000, 7900)):
+        workload = long_workload(OWN_FOLDER, "questions", 2, tokens)
         result = report(
             f"{tokens} tokens", request_for(workload._replace(answer=f"The answer is {workload.answer}."))
         )
@@ -108,7 +108,7 @@ def sizes(folder, *lengths):
 
 def logs(*files):
     for file in map(Path, files):
-        result = report(file.name, json.loads(file.read_text())["request"])
+        result = report(file.name, json.loads(file.read_text()))
         for claim in result.citations:
             source = result.labels[claim.sources[0]].text if claim.sources else None
             print(f"  {claim.text}\n    {claim.support}: {source}")
@@ -127,10 +127,10 @@ def overhead():
         print(f"An answer that {name}: {seconds:.1f} s, {result.estimator}, {result.evaluations} evaluations")
 
 
-def server(folder, config, jobs=10):
+def server(config, jobs=10):
     catalog = apportion.Catalog.model_validate(tomllib.loads(Path(config).read_text()))
     for index, (fact, question, answer) in enumerate(PLANTED[: int(jobs)]):
-        sentences = long_workload(Path(folder), "squad_long", 12 + index, 1940).players
+        sentences = long_workload(OWN_FOLDER, "questions", index, 1940).players
         sentences.insert(len(sentences) * (7 * index % 10 * 2 + 1) // 20, fact)
         prompt = " ".join(sentences) + f"\n\n{question}"
         body = {"messages": [{"role": "user", "content": prompt}, {"role": "assistant", "content": answer}]}

@@ -1,7 +1,7 @@
 """Long prompts from a folder of questions, and the pass that they are timed in.
 
 Each file is a list of `question`, `answer`, `paragraphs` (each with `sentences`) and `gold` (paragraph,
-sentence) pairs. bench/data/questions.json is model-written, and has 5,900 tokens. A FOLDER of public data
+sentence) pairs. bench/data/questions.json is model-written, and has 8,000 tokens. A FOLDER of public data
 holds hotpot.json, wice.json and squad_long.json, and is not in this repository.
 """
 

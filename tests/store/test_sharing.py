@@ -82,8 +82,9 @@ def outcome(store, job):
 def shared_and_alone(store, body):
     caller = admin(store)
     crew = run_shared(store, job := accept(store, caller, body))
+    shared = outcome(store, job)
     assert crew.helped
-    return crew, outcome(store, job), outcome(store, work(store, accept(store, caller, body)))
+    return crew, shared, outcome(store, work(store, accept(store, caller, body)))
 
 
 def declaring(store, model):
