@@ -2,8 +2,9 @@
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cache
-from itertools import accumulate, groupby, starmap, tee
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, partial
+from itertools import accumulate, chain, groupby, islice, starmap, tee
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from apportion.bill.metering import untimed
 from apportion.catalog import EncoderSource
 from apportion.errors import BackendError
 from apportion.games.checkpoints import checkpoint
+from apportion.games.threads import blas_threads, single_threaded
 
 Matrix = NDArray[np.float32]
 _FILES = ["config.json", "tokenizer.json", "model.safetensors"]
@@ -53,30 +55,34 @@ class Encoder:
 
     def states(self, windows: Sequence[Encoding]) -> list[Matrix]:
         """For each window, the last layer's state of each token."""
-        return list(self._run([self._tokenizer.post_process(one) for one in windows], first_only=False))
+        return self._run([self._tokenizer.post_process(one) for one in windows], first_only=False)
 
     def classify(self, pairs: Sequence[tuple[Encoding, Encoding]]) -> dict[str, Matrix]:
         """For each of the model's labels, in lower case, its probability in each pair."""
         bert = self.config["model_type"] == "bert"
         pooler, head = ("pooler.dense", "classifier") if bert else ("classifier.dense", "classifier.out_proj")
-        firsts = list(self._run(starmap(self._tokenizer.post_process, pairs), first_only=True))
-        chances = softmax(self._linear(head, np.tanh(self._linear(pooler, np.concatenate(firsts)))), axis=1)
+        firsts = np.concatenate(self._run(starmap(self._tokenizer.post_process, pairs), first_only=True))
+        with single_threaded():
+            chances = softmax(self._linear(head, np.tanh(self._linear(pooler, firsts))), axis=1)
         return {self.config["id2label"][str(i)].lower(): column for i, column in enumerate(chances.T)}
 
-    def _run(self, encodings: Iterable[Encoding], first_only: bool) -> Iterator[Matrix]:
+    def _run(self, encodings: Iterable[Encoding], first_only: bool) -> list[Matrix]:
+        """A batch for each thread. BLAS's own threads spin, which starves a server on the same machine."""
+        batches, threads, forward = _batches(encodings), blas_threads(), partial(self._forward, first_only)
+        found: list[Matrix] = []
+        with single_threaded(), ThreadPoolExecutor(threads) as pool:
+            while some := list(islice(batches, threads)):
+                checkpoint()
+                found += chain.from_iterable(pool.map(forward, some))
+        return found
+
+    def _forward(self, first_only: bool, batch: list[Encoding]) -> list[Matrix]:
         """Texts lie end to end without padding: only attention needs to tell them apart."""
-        measured, encodings = tee(encodings)
-        ends = zip(accumulate(map(len, measured)), encodings, strict=True)
-        for _, entries in groupby(ends, lambda entry: entry[0] // _BATCH_TOKENS):
-            checkpoint()
-            batch = [encoding for _, encoding in entries]
-            starts = np.cumsum([0, *map(len, batch)])[:-1]
-            states = self._norm("embeddings", np.concatenate([self._embed(one) for one in batch]))
-            for layer in range(layers := self.config["num_hidden_layers"]):
-                states = self._layer(
-                    f"encoder.layer.{layer}", states, starts, first_only and layer == layers - 1
-                )
-            yield from np.split(states, len(batch) if first_only else starts[1:])
+        starts = np.cumsum([0, *map(len, batch)])[:-1]
+        states = self._norm("embeddings", np.concatenate([self._embed(one) for one in batch]))
+        for layer in range(layers := self.config["num_hidden_layers"]):
+            states = self._layer(f"encoder.layer.{layer}", states, starts, first_only and layer == layers - 1)
+        return np.split(states, len(batch) if first_only else starts[1:])
 
     def _embed(self, encoding: Encoding) -> Matrix:
         rows = {
@@ -117,6 +123,13 @@ class Encoder:
         spread = np.sqrt(np.mean(centred**2, axis=-1, keepdims=True) + self.config["layer_norm_eps"])
         scale, shift = self._weights[f"{name}.LayerNorm.weight"], self._weights[f"{name}.LayerNorm.bias"]
         return np.asarray(centred / spread * scale + shift)
+
+
+def _batches(encodings: Iterable[Encoding]) -> Iterator[list[Encoding]]:
+    measured, encodings = tee(encodings)
+    ends = zip(accumulate(map(len, measured)), encodings, strict=True)
+    for _, entries in groupby(ends, lambda entry: entry[0] // _BATCH_TOKENS):
+        yield [encoding for _, encoding in entries]
 
 
 def _gelu(hidden: Matrix) -> Matrix:

@@ -3,12 +3,15 @@
 import numpy as np
 import pytest
 import torch
+from threadpoolctl import threadpool_limits
 from transformers import AutoModel, AutoModelForSequenceClassification, AutoTokenizer
 
 from apportion import Catalog, explain
 from apportion.answers.explained import Explained
 from apportion.catalog import Encoders
+from apportion.games.threads import blas_threads
 from apportion.schema.config import ValueOptions
+from apportion.values import encoder
 from apportion.values.base import Context
 from apportion.values.meaning import embedding_cosine, entailment
 from apportion.values.overlap import tfidf_cosine
@@ -67,6 +70,16 @@ def test_entailment_equals_the_reference_implementation_and_notices_negation():
     assert unsure == pytest.approx(float(expected), abs=1e-4)
     assert same > 0.8
     assert opposite < -0.8
+
+
+def test_batches_on_several_threads_keep_their_order_and_leave_blas_one_thread(monkeypatch):
+    texts = [text for index in range(6) for text in (f"{OPPOSITE} No {index}.", f"{ANSWER} Yes {index}.")]
+    expected, seen, gelu = compare(entailment, ANSWER, *texts), set(), encoder._gelu
+    monkeypatch.setattr(encoder, "_BATCH_TOKENS", 40)
+    monkeypatch.setattr(encoder, "_gelu", lambda hidden: seen.add(blas_threads()) or gelu(hidden))
+    with threadpool_limits(2, "blas"):
+        assert compare(entailment, ANSWER, *texts) == pytest.approx(expected, abs=1e-4)
+    assert seen == {1}
 
 
 def test_the_end_of_a_long_answer_counts():

@@ -10,7 +10,7 @@ from apportion.games.guided.discrepancy import Correction, FittedGuide, correct
 from apportion.games.surrogate import conclusion as surrogate
 from apportion.games.surrogate.conclusion import MOST_DESIGNED
 from apportion.games.surrogate.frame import frame_of
-from apportion.games.surrogate.threads import single_threaded
+from apportion.games.threads import single_threaded
 from apportion.games.toolbox.observed import observations
 from apportion.games.toolbox.unseen import Unseen
 

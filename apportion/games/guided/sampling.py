@@ -8,7 +8,7 @@ from apportion.games.ledger import pack
 from apportion.games.prices import Prices
 from apportion.games.surrogate import SURROGATE
 from apportion.games.surrogate.design import choose_among
-from apportion.games.surrogate.threads import single_threaded
+from apportion.games.threads import single_threaded
 from apportion.games.toolbox.observed import ends
 from apportion.games.toolbox.subsets import random_subsets
 

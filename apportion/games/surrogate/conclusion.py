@@ -18,8 +18,8 @@ from apportion.games.surrogate.posterior import Posterior
 from apportion.games.surrogate.prior import Hyperparameters
 from apportion.games.surrogate.ranking import top_k_confidence, top_k_probability
 from apportion.games.surrogate.separable import Separable, separate
-from apportion.games.surrogate.threads import single_threaded
 from apportion.games.surrogate.tuner import trained_layers, tune
+from apportion.games.threads import single_threaded
 from apportion.games.toolbox.interactions import strongest
 from apportion.games.toolbox.intervals import REACH, with_errors
 from apportion.games.toolbox.least_squares import blocks

@@ -13,7 +13,7 @@ from apportion.games.surrogate.correction import random_round
 from apportion.games.surrogate.rounds import follow_up, opening, probes
 from apportion.games.surrogate.separable import separate
 from apportion.games.surrogate.small_coalitions import mostly_small, suits
-from apportion.games.surrogate.threads import single_threaded
+from apportion.games.threads import single_threaded
 from apportion.games.toolbox.observed import ends, observations
 from apportion.games.toolbox.unions import unions_of
 

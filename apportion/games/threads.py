@@ -14,6 +14,11 @@ _users: set[object] = set()
 _limit = ExitStack()
 
 
+def blas_threads() -> int:
+    """How many a product may use now."""
+    return min((one["num_threads"] for one in _controller().select(user_api="blas").info()), default=1)
+
+
 @contextmanager
 def single_threaded() -> Iterator[None]:
     """The limit is the whole process's, so the last thread to leave lifts it."""
