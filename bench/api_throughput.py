@@ -1,6 +1,6 @@
 """Calls a second of the `api` backend, against a server that takes 100 ms and a concurrency of 32.
 
-Usage: python bench/api_throughput.py
+Usage: python -m bench.api_throughput
 """
 
 import asyncio

@@ -1,6 +1,6 @@
 """Lists, fetches and exports over HTTP, with 10,000 and with 1,000,000 archived manifests.
 
-    python bench/archive.py FOLDER [fill] [time] [export]
+    python -m bench.archive FOLDER [fill] [time] [export]
 
 FOLDER needs 3 GB, and an interrupted `fill` goes on where it stopped. A few real jobs are run; the rest are
 copies of their rows under new ids, without requests, results or ledgers, which these routes do not read.

@@ -2,7 +2,7 @@
 
 The cases were written and labelled by a language model for this benchmark.
 
-Usage: python bench/comparisons.py
+Usage: python -m bench.comparisons
 """
 
 import time

@@ -1,7 +1,7 @@
 """Times the dashboard in Chromium.
 
-python bench/dashboard.py           choosing a claim, and selecting words of the answer
-python bench/dashboard.py --pages   each page, beside the API's answer for the same data
+python -m bench.dashboard           choosing a claim, and selecting words of the answer
+python -m bench.dashboard --pages   each page, beside the API's answer for the same data
 """
 
 import shutil

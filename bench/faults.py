@@ -1,6 +1,6 @@
 """Runs jobs, studies and shared jobs while workers, the API and Redis are killed, paused and flushed.
 
-python bench/faults.py [--jobs 500] [--studies 10] [--faults 120] [--seed 0] [--postgresql]
+python -m bench.faults [--jobs 500] [--studies 10] [--faults 120] [--seed 0] [--postgresql]
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """The heaviest requests under the limits: how long each holds a worker, and what memory it takes.
 
-    python bench/limits.py [WORD ...]
+    python -m bench.limits [WORD ...]
 
 Runs every case, which takes about four minutes, or those whose name has one of the words. Linux only. Each
 process is capped at 8 GB of address space, and each wait at two minutes. It fails if a cancel leaves the

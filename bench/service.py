@@ -1,6 +1,6 @@
 """The service's overhead, each figure beside its floor in the same run.
 
-python bench/service.py [throughput] [latency] [backlog] [takeover]
+python -m bench.service [throughput] [latency] [backlog] [takeover]
 """
 
 import http.client

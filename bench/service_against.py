@@ -1,7 +1,7 @@
 """Status polls and submissions a second, beside those of release 0.1.0 in the same run.
 
 git worktree add ../first 4e019f6
-python bench/service_against.py ../first [--rounds 7]
+python -m bench.service_against ../first [--rounds 7]
 """
 
 import argparse

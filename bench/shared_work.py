@@ -1,7 +1,7 @@
 """One job on one worker and on several, in the same run.
 
-python bench/shared_work.py server [--workers 4] [--latency 0.25] [--concurrency 4] [--words 20]
-python bench/shared_work.py short|long [--workers 2] [--runs 1]
+python -m bench.shared_work server [--workers 4] [--latency 0.25] [--concurrency 4] [--words 20]
+python -m bench.shared_work short|long [--workers 2] [--runs 1]
 
 `server` is a fake one with a fixed latency. `short` and `long` are prompts for the default model, with one
 thread a worker; `long` is guided. Every worker has loaded the model beforehand.
