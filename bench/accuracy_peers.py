@@ -13,12 +13,7 @@ import mllm_shap
 import numpy as np
 from shapiq import approximator as shapiq
 
-from bench.estimators_games import GAMES, load_tables, players, trials
-
-
-def from_shapiq(kind, game, n, budget, seed, **settings):
-    result = kind(n=n, random_state=seed, **settings).approximate(budget, game)
-    return np.array([result[(player,)] for player in range(n)])
+from bench.estimators_games import GAMES, load_tables, players, run_shapiq, trials
 
 
 def tree_proxy(game, n, budget, seed):
@@ -29,14 +24,14 @@ def tree_proxy(game, n, budget, seed):
 
 
 QUICK = {
-    "oddshap": partial(from_shapiq, shapiq.OddSHAP),
-    "regression_msr": partial(from_shapiq, shapiq.RegressionMSR, index="SV"),
-    "leverage": partial(from_shapiq, shapiq.LeverageSHAP),
-    "kernel": partial(from_shapiq, shapiq.KernelSHAP, pairing_trick=True),
-    "permutation": partial(from_shapiq, shapiq.PermutationSamplingSV),
+    "oddshap": partial(run_shapiq, shapiq.OddSHAP),
+    "regression_msr": partial(run_shapiq, shapiq.RegressionMSR, index="SV"),
+    "leverage": partial(run_shapiq, shapiq.LeverageSHAP),
+    "kernel": partial(run_shapiq, shapiq.KernelSHAP, pairing_trick=True),
+    "permutation": partial(run_shapiq, shapiq.PermutationSamplingSV),
     "mllm_proxy": tree_proxy,
 }
-SHAPLEIG = partial(from_shapiq, shapiq.ShaplEIG, refit="decaying", warmstart=True, show_progress=False)
+SHAPLEIG = partial(run_shapiq, shapiq.ShaplEIG, refit="decaying", warmstart=True, show_progress=False)
 # Name, estimator, evaluations a player, and seeds. ShaplEIG takes a hundred times as long as the others.
 RUNS = [
     *((name, run, per_player, 10) for (name, run), per_player in product(QUICK.items(), (4, 8, 16, 32))),

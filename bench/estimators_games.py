@@ -31,6 +31,11 @@ def ours(estimator, estimand="shapley", options=None):
     return run
 
 
+def run_shapiq(kind, game, n, budget, seed, **settings):
+    result = kind(n=n, random_state=seed, **settings).approximate(budget, game)
+    return np.array([result[(player,)] for player in range(n)])
+
+
 def trials(run, table, estimand, budget, seeds):
     """A row per seed: relative squared error, distinct evaluations, and coverage. None if refused."""
     truth, bits, asked = exact_values(table, make_aggregator(estimand)), 1 << np.arange(players(table)), set()

@@ -7,6 +7,8 @@ import numpy as np
 import shap
 from shapiq import approximator as shapiq
 
+from bench.estimators_games import run_shapiq
+
 
 @dataclass(frozen=True)
 class Match:
@@ -25,8 +27,7 @@ def from_shapiq(estimator, kind, ours=None, estimand="shapley", by_row_norms=Fal
     def run(game, n, budget, seed):
         sizes = np.arange(n + 1).clip(1, n - 1)
         weights = {"sampling_weights": (sizes * (n - sizes)) ** -0.5} if by_row_norms else {}
-        result = kind(n=n, random_state=seed, **settings, **weights).approximate(budget, game)
-        return np.array([result[(player,)] for player in range(n)])
+        return run_shapiq(kind, game, n, budget, seed, **settings, **weights)
 
     shown = [f"{name}={value}" for name, value in settings.items() if name not in ("index", "max_order")]
     peer = " ".join([f"shapiq.{kind.__name__}", *shown, *["sampling_weights"] * by_row_norms])
